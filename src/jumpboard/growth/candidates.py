@@ -4,7 +4,7 @@ import hashlib
 import itertools
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -37,6 +37,9 @@ class Candidate(Protocol):
 
     def factors(self, called: SiteCall, gradients: list[Tensor]) -> list[list[Factors]]:
         """For each of several u = ∂ℓ/∂z, the gradients in the parameters that `zeroed_weights` lists."""
+
+    def follow(self, output: Any, args: Any, kwargs: Any) -> Any:
+        """What the block would make of the `output` of this call of its site."""
 
     def insert(self, model: nn.Module) -> None: ...
 
@@ -90,6 +93,9 @@ class GenericCandidate:
     def factors(self, called: SiteCall, gradients: list[Tensor]) -> list[list[Factors]]:
         psi = by_position(self.module.psi(called[0].to(self.module.project.weight.dtype)), self.layout)
         return [[(by_position(u.movedim(self.layout.channel_axis, -1), self.layout), psi)] for u in gradients]
+
+    def follow(self, output: Any, args: Any, kwargs: Any) -> Any:
+        return self.module(output)
 
     def insert(self, model: nn.Module) -> None:
         attach(model, self.site, self.module)

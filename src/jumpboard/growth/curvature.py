@@ -47,11 +47,6 @@ class OutputNoise:
             measured *= 1 + SKEW_ALLOWANCE * max(excess.mean().item(), 0)
         return max(self.expected, measured) / self.trace if self.trace else 0.0
 
-    def gain(self, signal: float, bend: float, loss: float) -> float:
-        """What the best step along −Ĝ gains, if the loss falls at the rate `signal` and `bend` is ĜᵀFĜ."""
-        parabola = signal**2 / (2 * bend) if signal > 0 and bend > 0 else 0.0
-        return min(parabola, loss) if self.is_cross_entropy else parabola
-
     def _for_cross_entropy(self, scored: Scored, logits: Tensor, classes: Tensor) -> Tensor:
         """±√p (p − e) for the likeliest class, plus the same for one drawn from the rest, with their weight.
 

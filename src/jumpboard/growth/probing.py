@@ -18,12 +18,15 @@ from jumpboard.growth.choice import candidate_for
 from jumpboard.growth.curvature import OutputNoise
 from jumpboard.growth.moments import GROUPS, NOISE_GROUPS, GradientSums
 from jumpboard.growth.plumbing.batches import read_pieces
+from jumpboard.growth.plumbing.keeping import Kept
 from jumpboard.growth.plumbing.losses import LossFn, at_least_float32, require_labels, require_loss_fn
 from jumpboard.growth.plumbing.modes import differentiable, unwrap
 from jumpboard.growth.plumbing.repeats import Repeats
 from jumpboard.growth.plumbing.sites import default_sites, left_out, named_sites
 from jumpboard.growth.plumbing.sweep import SiteCall, sweeping
 from jumpboard.growth.plumbing.tracing import traced
+from jumpboard.growth.prediction import with_gains
+from jumpboard.growth.rehearsal import Rehearsal
 from jumpboard.growth.report import Report
 
 MIN_EXAMPLES = 8  # with fewer, sign flips can hardly reach the 5% level
@@ -60,7 +63,8 @@ class _SiteSums:
         self.parameters: list[GradientSums] = []
         self.controls: Any = 0  # Σ‖u‖, then Σ‖s‖² and Σs for the gradient s of a bias
 
-    def add(self, called: SiteCall, u: Tensor, noise: Tensor | None, groups: Tensor) -> None:
+    def add(self, called: SiteCall, u: Tensor, noise: Tensor | None, groups: Tensor) -> Tensor:
+        """Returns each example's ‖u‖."""
         with torch.no_grad(), torch.autocast(u.device.type, enabled=False):
             for index, (a, b, a_noise) in enumerate(
                 gradient_factors(self.candidate, called, u, noise, len(groups))
@@ -71,14 +75,18 @@ class _SiteSums:
             u = at_least_float32(
                 by_position(u.movedim(self.candidate.layout.channel_axis, -1), self.candidate.layout)
             )
-            shift = u.sum(1)
-            scalars = torch.stack([torch.linalg.vector_norm(u, dim=(1, 2)).sum(), shift.square().sum()])
-            self.controls += torch.cat([scalars, shift.sum(0)])
+            shift, norms = u.sum(1), torch.linalg.vector_norm(u, dim=(1, 2))
+            self.controls += torch.cat([torch.stack([norms.sum(), shift.square().sum()]), shift.sum(0)])
+        return norms
+
+    @property
+    def totals(self) -> list[Tensor]:
+        return [sums.total for sums in self.parameters]
 
     def summary(
-        self, sizes: np.ndarray, noise: OutputNoise, loss: float
+        self, sizes: np.ndarray, dispersion: float
     ) -> tuple[dict[str, float], np.ndarray, np.ndarray]:
-        """The site's row, and the Gram matrices of its group sums: measured, and under the null."""
+        """The site's row with ĜᵀFĜ, and the Gram matrices of its group sums: measured, and under the null."""
         site, count = self.candidate.site, int(sizes.sum())
         if not self.parameters:
             raise ValueError(f"The loss does not depend on site {site!r}. Name others with sites=[...].")
@@ -94,20 +102,17 @@ class _SiteSums:
         parts = zip(*(sums.grams() for sums in self.parameters), strict=True)
         gram, noise_gram, along = (torch.stack(part).sum(0).numpy() for part in parts)
         low, high = inference.interval(signal, inference.estimate_noise(gram, sizes))
-        plug_in = squared_total / count**2  # ‖Ĝ‖²
-        bend = along @ along / (count * (count - 1) ** 2)  # ĜᵀFĜ
-        gains = {
-            "gain": noise.gain(signal, bend, loss),
-            "gain_high": noise.gain(high, bend * high / plug_in, loss) if plug_in else 0.0,
-        }
         controls = self.controls.cpu().double().numpy()
-        row = {"signal": signal, "low": low, "high": high} | (gains if noise.is_curvature else {})
-        row["bias_signal"] = inference.unbiased_signal(controls[2:] @ controls[2:], controls[1], count)
-        return (
-            row | {"plug_in": plug_in, "raw_norm": controls[0] / count},
-            gram,
-            noise.dispersion * noise_gram,
-        )
+        row = {
+            "signal": signal,
+            "low": low,
+            "high": high,
+            "bias_signal": inference.unbiased_signal(controls[2:] @ controls[2:], controls[1], count),
+            "plug_in": squared_total / count**2,
+            "raw_norm": controls[0] / count,
+            "curvature": along @ along / (count * (count - 1) ** 2),
+        }
+        return row, gram, dispersion * noise_gram
 
 
 def probe(
@@ -155,6 +160,7 @@ def _measure(
     repeats: Repeats | None,
 ) -> Report | None:
     dealer, noise, total_loss = _Dealer(seed), OutputNoise(derived_seed(seed, "curvature")), 0.0
+    kept, labels = Kept(), 0
     with differentiable(model):
         stream = read_pieces(batches, model)
         first = next(stream)
@@ -169,23 +175,36 @@ def _measure(
                         continue
                     batch = replace(batch, counted=new)
                 scored = sweep.forward(batch, loss_fn)
-                groups = dealer.deal((scored.labels > 0).cpu().numpy())
+                groups = dealer.deal(labelled := (scored.labels > 0).cpu().numpy())
                 total_loss += scored.losses.sum().item()
+                labels += int(scored.labels.sum())
                 v = noise.draw(scored, batch.targets)
                 noises = {} if v is None or scored.output is None else sweep.gradients(scored.output, v)
                 del v
+                notes = scored.losses.new_zeros(batch.size, 1 + len(chosen))
+                notes[:, 0] = scored.losses.detach()
                 for site, u in sweep.gradients(scored.losses.sum(), last=True).items():
-                    sums[site].add(sweep.calls.pop(site), u, noises.pop(site, None), groups)
-    count = int(dealer.sizes.sum())
-    require_labels(count)
-    if count < MIN_EXAMPLES:
-        return None
-    rows, grams, null_grams = zip(
-        *(site.summary(dealer.sizes, noise, total_loss / count) for site in sums.values()), strict=True
-    )
-    table = pd.DataFrame(rows, index=pd.Index(chosen, name="site"))
+                    pulls = sums[site].add(sweep.calls.pop(site), u, noises.pop(site, None), groups)
+                    notes[:, 1 + chosen.index(site)] = pulls
+                kept.offer(batch, labelled, notes.cpu().double().numpy())
+            count = int(dealer.sizes.sum())
+            require_labels(count)
+            if count < MIN_EXAMPLES:
+                return None
+            table = _table(sums, dealer.sizes, noise.dispersion, seed)
+            if noise.is_curvature:
+                rehearsal = Rehearsal(sums, kept, count, labels, sweep, loss_fn)
+                most = total_loss / count if noise.is_cross_entropy else np.inf
+                table = with_gains(table, most, rehearsal.bends if trace.can_cut else lambda _: {})
+    del table["curvature"]
+    reasons = {name: why for name, site in sums.items() if (why := site.candidate.why_generic)}
+    return Report(table, count, total_loss / count, reasons, repeats.count if repeats else 0, skipped)
+
+
+def _table(sums: dict[str, _SiteSums], sizes: np.ndarray, dispersion: float, seed: int) -> pd.DataFrame:
+    rows, grams, null_grams = zip(*(site.summary(sizes, dispersion) for site in sums.values()), strict=True)
+    table = pd.DataFrame(rows, index=pd.Index(list(sums), name="site"))
     flips = np.random.default_rng(derived_seed(seed, "flips"))
     p_values = inference.family_p_values(grams, flips), inference.fisher_p_values(grams, null_grams, flips)
     table.insert(3, "p_value", np.maximum(*p_values))
-    reasons = {name: why for name, site in sums.items() if (why := site.candidate.why_generic)}
-    return Report(table, count, total_loss / count, reasons, repeats.count if repeats else 0, skipped)
+    return table

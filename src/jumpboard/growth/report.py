@@ -37,9 +37,9 @@ class Report:
         gradients, summed in 32 random groups, and from the gradients that the model itself expects.
     gain
         What the best step along −Ĝ should gain on fresh examples, in units of the loss. Rescaling a site does
-        not change it. It is the fall of a parabola, signal² / (2 ĜᵀFĜ), and understates the gain where the
-        real loss bends less than F does. It is missing for a loss without curvature, such as the absolute
-        error.
+        not change it. It is the fall of a parabola, signal² / (2 bend ĜᵀFĜ), where F is the Fisher
+        information. Its relative error is twice the signal's, so trust it where `low` is over half the
+        signal. It is missing for a loss without curvature, such as the absolute error.
     gain_high
         What a step along −G would gain if ‖G‖² were `high`.
     bias_signal
@@ -48,6 +48,10 @@ class Report:
         ‖Ĝ‖², the rate at which the loss on these very examples falls. It is biased upwards.
     raw_norm
         The mean of ‖u‖. It stays positive at a Bayes-optimal model.
+    bend
+        The real loss's curvature along the step, as a multiple of F's, from taking the step on a sample of
+        the examples. It is exactly 1 where that was not done: at a site with no signal, if the sample would
+        be too small, or if an example cannot be scored apart from its batch.
 
     `why_generic` says why a site of a Hugging Face model cannot take one of its own layers, and `left_out`
     why a block is not among the default sites. `repeats` counts the examples that came again and were

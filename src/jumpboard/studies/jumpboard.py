@@ -28,7 +28,7 @@ from jumpboard.runs.spec import Spec
 from jumpboard.runs.store import Record
 from jumpboard.studies.standard import reference, standard
 
-REVISION = 2
+REVISION, REFERENCE_REVISION = 3, 2
 BATCH = 125
 TRAINING_ON = {
     "full": Recipe(epochs=5, learning_rate=0.01, weight_decay=5e-4, augment=True),
@@ -53,9 +53,9 @@ def runs(size: str) -> list[Spec]:
         old = standard("growth", REVISION, size, model, seed)
         specs.append(replace(old, recipe=Stages(old.recipe, TRAINING_ON[size])))
         if size == "full":
-            specs.append(reference("reference", REVISION, seed))
+            specs.append(reference("reference", REFERENCE_REVISION, seed))
     if size == "toy":
-        specs.append(standard("reference", REVISION, size, model, seed=0))
+        specs.append(standard("reference", REFERENCE_REVISION, size, model, seed=0))
     return specs
 
 

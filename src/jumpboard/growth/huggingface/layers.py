@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from jumpboard.growth.blocks import ADDED_MARK, Layout, stream_of
+from jumpboard.growth.blocks import ADDED_MARK, Layout, stream_of, with_stream
 from jumpboard.growth.candidates import Factors, derived_seed
 from jumpboard.growth.huggingface.config import Edit, NotNative, Stack, own_configs
 from jumpboard.growth.plumbing.batches import tensors_in
@@ -116,6 +116,10 @@ class NativeCandidate:
                 if linear.bias is not None:
                     found[-1].append((a.sum(1, keepdim=True), a.new_ones(len(a), 1, 1)))
         return found
+
+    def follow(self, output: Any, args: Any, kwargs: Any) -> Any:
+        slots = self.wiring.slots(stream_of(output), args, kwargs)
+        return with_stream(output, stream_of(_run(self.module, slots)))
 
     def insert(self, model: nn.Module) -> None:
         own_configs(model.get_submodule(self.owner))

@@ -22,7 +22,7 @@ from jumpboard.studies.sufficiency.depth import calibrated, diagnose
 from jumpboard.studies.sufficiency.gains import Protocol, site_gains
 from jumpboard.studies.sufficiency.scratch import Deepening, arms
 
-REVISION = 1
+REVISION, SCRATCH_REVISION = 2, 1
 BLOCK = partial(window_block, hidden=32)
 PROBED = 10_000  # at most so many held-out examples
 # The depths that hold the contest, a block's steps, the examples scored, and each (shallow, deep) pair.
@@ -41,7 +41,8 @@ def runs(size: str) -> list[Spec]:
         for spec in (line[depth] for depth in contested):
             specs.append(replace(spec, kind="contest", recipe=Protocol(spec.recipe, block, scored)))
         for shallow, deep in pairs:
-            specs.append(replace(line[deep], kind="scratch", recipe=Deepening(line[deep].recipe, shallow)))
+            recipe = Deepening(line[deep].recipe, shallow)
+            specs.append(replace(line[deep], kind="scratch", revision=SCRATCH_REVISION, recipe=recipe))
     return specs
 
 

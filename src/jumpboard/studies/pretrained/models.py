@@ -9,13 +9,12 @@ import torch
 from torch import Tensor, nn
 
 from jumpboard.growth.plumbing.labels import IGNORED
-from jumpboard.lab.datasets import ImageData, Splits
-from jumpboard.lab.examples import Examples, join
+from jumpboard.lab.datasets import CLASSES, ImageData, Splits
+from jumpboard.lab.examples import Examples
 from jumpboard.lab.seeding import seeded
 from jumpboard.lab.text import token_windows, wikitext
 from jumpboard.lab.workspace import Workspace
 from jumpboard.runs.spec import Spec
-from jumpboard.studies.pretrained.tuning import mixed_precision
 
 RESNET, PYTHIA, GPT2 = "timm/resnet18.a1_in1k", "EleutherAI/pythia-14m", "distilbert/distilgpt2"
 STAND_IN = "stand-in"
@@ -25,8 +24,8 @@ STAND_IN = "stand-in"
 class Sample:
     """The numbers of examples in the three sets. `extent` is an image's side, or a window's length in tokens.
 
-    With `frozen`, a ResNet's first three stages run once, and the model is the rest. With `vocabulary`, a
-    language model predicts only that many of the commonest tokens, and its input embedding is frozen.
+    With `vocabulary`, a language model predicts only that many of the commonest tokens, and its input
+    embedding is frozen.
     """
 
     source: str
@@ -34,14 +33,17 @@ class Sample:
     train: int
     held_out: int
     test: int
-    frozen: bool = False
     vocabulary: int | None = None
+
+    @property
+    def kind(self) -> str:
+        return "vision" if self.source in CLASSES else "language"
 
 
 def load(spec: Spec, workspace: Workspace) -> tuple[nn.Module, Splits]:
     """The model and its examples, on the workspace's device."""
     with seeded(spec.seed):  # for a new head
-        return (_vision if spec.kind == "vision" else _language)(spec.model, spec.data, workspace)
+        return (_vision if spec.data.kind == "vision" else _language)(spec.model, spec.data, workspace)
 
 
 def _library(name: str) -> Any:
@@ -55,6 +57,25 @@ def _in_float32(module: nn.Module, inputs: Any, output: Tensor) -> Tensor:
     return output.float()
 
 
+def has_fast_bfloat16(device: torch.device) -> bool:
+    """A CPU without matrix units emulates it slowly, even with AVX-512."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(False)
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("amx_bf16"))
+
+
+class MixedPrecision(nn.Sequential):
+    """All the layers but the last run in bfloat16, where that is fast."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        *body, head = self
+        with torch.autocast(x.device.type, torch.bfloat16, has_fast_bfloat16(x.device), cache_enabled=False):
+            for layer in body:
+                x = layer(x)
+        logits: Tensor = head(x.float())
+        return logits
+
+
 def _vision(name: str, sample: Sample, workspace: Workspace) -> tuple[nn.Module, Splits]:
     data = ImageData(sample.source, sample.train, sample.held_out, sample.test).load(workspace)
     create = _library("timm").create_model
@@ -62,23 +83,12 @@ def _vision(name: str, sample: Sample, workspace: Workspace) -> tuple[nn.Module,
         net = create("resnet18", num_classes=10, channels=(4, 4, 4, 4))
     else:
         net = create(name.removeprefix("timm/"), pretrained=True, num_classes=10)
-    net.to(workspace.device, memory_format=torch.channels_last).eval()
     # Each branch ends in float32, and so the stream stays there: bfloat16 would round a new block away.
-    for stage in [net.layer4] if sample.frozen else [net.layer1, net.layer2, net.layer3, net.layer4]:
-        for block in stage:
-            block.bn2.register_forward_hook(_in_float32)
-    layers = [("resize", nn.Upsample(sample.extent, mode="bilinear")), *net.named_children()]
-    cut = [label for label, _ in layers].index("layer4") if sample.frozen else 0
-    bottom, top = (nn.Sequential(OrderedDict(part)) for part in (layers[:cut], layers[cut:]))
-
-    @torch.no_grad()
-    def through_bottom(x: Tensor, y: Tensor) -> Examples:
-        workspace.check_time()
-        with mixed_precision(workspace.device):
-            return Examples(bottom(x).float(), y)
-
-    parts = data.train, data.held_out, data.test
-    return top, Splits(*(join(through_bottom(*batch) for batch in part.batches(64)) for part in parts))
+    for block in (*net.layer1, *net.layer2, *net.layer3, *net.layer4):
+        block.bn2.register_forward_hook(_in_float32)
+    net.to(workspace.device, memory_format=torch.channels_last)
+    resize = nn.Upsample(sample.extent, mode="bilinear")
+    return MixedPrecision(OrderedDict(resize=resize, **dict(net.named_children()))).eval(), data
 
 
 def _language(name: str, sample: Sample, workspace: Workspace) -> tuple[nn.Module, Splits]:

@@ -1,109 +1,129 @@
 """Fine-tuning until it stops helping, and the further training that both arms of the trial get."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional
 
 from jumpboard.growth import added_blocks
 from jumpboard.growth.plumbing.answers import answers_of
 from jumpboard.growth.temperature import refit_temperature
+from jumpboard.lab import augmentation
 from jumpboard.lab.datasets import Splits
 from jumpboard.lab.examples import Examples
+from jumpboard.lab.loop import Job
 from jumpboard.lab.recipe import Recipe
+from jumpboard.lab.saving import load_tensors, save_tensors
+from jumpboard.lab.trainer import train_many
+from jumpboard.lab.tuning import Tuning
 from jumpboard.lab.workspace import Workspace
 
-TOLERANCE = 0.001  # a pass that removes a smaller share of the held-out loss has failed
+TOLERANCE = 0.001  # a round that removes a smaller share of the held-out loss has failed
 RATE_CUT = 4
+FAILURES = 3
+MAX_ROUNDS = 20
+ROUND_SEEDS = 1000  # above the trial's, so that its arms do not replay a round
 
 
 @dataclass(frozen=True)
-class Plan:
-    """Fine-tuning starts at Adam's peak `rate`, and each arm of the trial gets `further_steps` updates.
-
-    The trial's jump reads `jumped` training examples. The comparison of gains reads `probed` held-out ones,
-    at `sites` or else everywhere.
-    """
+class Schedule:
+    """Adam for so many `epochs` with the peak `rate`, and then in rounds of so many `steps`."""
 
     rate: float
     batch_size: int
-    max_passes: int
-    further_steps: int
-    jumped: int
-    probed: int
-    seeds: int
-    sites: tuple[str, ...] | None = None
+    epochs: float
+    steps: int
+    augment: bool = False
 
 
-def mixed_precision(device: torch.device, wanted: bool = True) -> torch.autocast:
-    """bfloat16 on a GPU that has it. Most CPUs emulate it slowly, even those with AVX-512."""
-    if device.type == "cuda":
-        return torch.autocast("cuda", torch.bfloat16, wanted and torch.cuda.is_bf16_supported(False))
-    return torch.autocast("cpu", enabled=False)
+def _losses(output: Any, targets: Tensor) -> Tensor:
+    """The batch's mean loss over its labels, which is all that the trainer needs."""
+    logits = getattr(output, "logits", output)
+    return functional.cross_entropy(logits.flatten(0, -2), targets.flatten())
 
 
-def update(
-    model: nn.Module,
-    examples: Examples,
-    steps: int,
-    batch_size: int,
-    rates: tuple[float, float],
-    seed: int,
-    workspace: Workspace,
-    in_bfloat16: bool,
-) -> None:
-    """At most one pass of Adam, in place. `rates` are the peaks for the old parameters and a new block's."""
+def one_round(
+    model: nn.Module, examples: Examples, schedule: Schedule, rate: float, seed: int, workspace: Workspace
+) -> nn.Module:
+    """Train in place. The old parameters get the peak `rate`, and a new block gets the schedule's own."""
     new = {parameter for block in added_blocks(model).values() for parameter in block.parameters()}
     trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
     groups = [{"params": [p for p in trained if (p in new) == is_new]} for is_new in (False, True)]
     optimiser = torch.optim.Adam(groups, fused=True)
-    shares = Recipe(steps=steps, learning_rate=1).rates(len(examples)).tolist()
+    shares = Recipe(steps=schedule.steps, learning_rate=1).rates(len(examples)).tolist()
+    generator = torch.Generator().manual_seed(seed)
+    order = torch.randperm(len(examples), generator=generator).split(schedule.batch_size)
     model.train()
-    for share, (x, y) in zip(shares, examples.shuffled(seed).batches(batch_size), strict=False):
+    for share, rows in zip(shares, order, strict=False):
         workspace.check_time()
-        for group, rate in zip(optimiser.param_groups, rates, strict=True):
-            group["lr"] = share * rate
-        with mixed_precision(workspace.device, in_bfloat16):
-            output = model(x)
-        logits = getattr(output, "logits", output).float()
-        functional.cross_entropy(logits.flatten(0, -2), y.flatten()).backward()
+        for group, peak in zip(optimiser.param_groups, (rate, schedule.rate), strict=True):
+            group["lr"] = share * peak
+        x, y = examples.x[rows], examples.y[rows]
+        if schedule.augment:
+            x = augmentation.move(x, augmentation.draw_moves((len(x),), generator).to(x.device))
+        _losses(model(x), y).backward()
         nn.utils.clip_grad_norm_(trained, 1.0)
         optimiser.step()
         optimiser.zero_grad()
-    model.eval()
+    return model.eval()
+
+
+def _main_training(
+    checkpoint: nn.Module, examples: Examples, schedule: Schedule, workspace: Workspace
+) -> nn.Module:
+    recipe = Recipe(
+        schedule.epochs,
+        batch_size=schedule.batch_size,
+        optimiser="adam",
+        learning_rate=schedule.rate,
+        augment=schedule.augment,
+        clip=1.0,
+    )
+    # The plain path: the models choose their own precision, and were not written for CUDA graphs.
+    job = Job(checkpoint, examples, recipe, ROUND_SEEDS, _losses)
+    return train_many([job], replace(workspace, resumable=True), tuning=Tuning())[0].model
+
+
+def next_rate(schedule: Schedule, rounds: list[dict[str, Any]]) -> float:
+    return float(schedule.rate / RATE_CUT ** sum(row["failed"] for row in rounds))
 
 
 def fine_tune(
-    checkpoint: nn.Module, data: Splits, plan: Plan, workspace: Workspace, in_bfloat16: bool
-) -> tuple[nn.Module, nn.Module, float, list[dict[str, Any]]]:
-    """The model after one pass, the best model, the last rate, and a row for each pass.
+    checkpoint: nn.Module, data: Splits, schedule: Schedule, workspace: Workspace, path: Path
+) -> tuple[nn.Module, list[dict[str, Any]]]:
+    """The best model, and a row for each round: 0 is the checkpoint, and 1 the main training.
 
-    Every pass starts from the best model so far, as judged by the held-out loss at its best temperature. The
-    first pass that fails cuts the rate, and the second ends the fine-tuning.
+    Every round starts from the best model so far, as judged by the held-out loss at its best temperature. A
+    round that fails cuts the rate, and the third ends the fine-tuning. All is saved at `path` after each.
     """
-    held_out, steps = data.held_out.batches(plan.batch_size), len(data.train) // plan.batch_size
+    held_out = data.held_out.batches(schedule.batch_size)
 
     def judged(model: nn.Module) -> float:
         temperature = refit_temperature(model, held_out, None)
         return float(answers_of([model], held_out, None, [temperature]).losses.mean())
 
-    first = best = checkpoint
-    least, rate = judged(best), plan.rate
-    rows = [{"pass": 0, "rate": rate, "loss": least, "kept": True}]
-    for count in range(1, plan.max_passes + 1):
-        model = copy.deepcopy(best)
-        # These seeds are not the trial's, so that its arms do not replay a pass.
-        update(model, data.train, steps, plan.batch_size, (rate, rate), 1000 + count, workspace, in_bfloat16)
-        loss, first = judged(model), model if count == 1 else first
-        has_failed = loss > (1 - TOLERANCE) * least
-        rows.append({"pass": count, "rate": rate, "loss": loss, "kept": loss < least})
+    best = copy.deepcopy(checkpoint)
+    if saved := path.exists() and load_tensors(path):
+        best.load_state_dict(saved["weights"])
+        rows = saved["rows"]
+    else:
+        rows = [{"round": 0, "rate": schedule.rate, "loss": judged(best), "failed": False}]
+    while sum(row["failed"] for row in rows) < FAILURES and len(rows) <= MAX_ROUNDS:
+        rate, least = next_rate(schedule, rows), min(row["loss"] for row in rows)
+        if len(rows) == 1:
+            model = _main_training(best, data.train, schedule, workspace)
+        else:
+            seed = ROUND_SEEDS + len(rows)
+            model = one_round(copy.deepcopy(best), data.train, schedule, rate, seed, workspace)
+        loss = judged(model)
+        rows.append(
+            {"round": len(rows), "rate": rate, "loss": loss, "failed": loss > (1 - TOLERANCE) * least}
+        )
         if loss < least:
-            best, least = model, loss
-        if has_failed and rate < plan.rate:
-            break
-        if has_failed:
-            rate /= RATE_CUT
-    return first, best, rate, rows
+            best.load_state_dict(model.state_dict())
+        save_tensors(path, {"weights": best.state_dict(), "rows": rows})
+    return best, rows

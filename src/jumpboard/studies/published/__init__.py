@@ -17,7 +17,7 @@ from jumpboard.studies.published import controls, paper, sites
 from jumpboard.studies.published.cutting import BATCH, Row, late_cut
 
 ON_A_CPU = True
-REVISION = 1
+REVISION, SITES_REVISION = 1, 2
 LENGTHS = (0.0003, 0.001, 0.003, 0.006, 0.01, 0.02, 0.04, 0.08)
 NETWORKS = {
     "full": [PublishedResNet(depth) for depth in REPORTED_ERRORS],
@@ -42,7 +42,7 @@ def runs(size: str) -> list[Spec]:
     networks, test_only = NETWORKS[size], replace(DATA[size], train=1)
     specs = [Spec("error", REVISION, network, test_only, None, 0) for network in networks]
     specs += [Spec("paper", REVISION, network, DATA[size], PLANS[size], 0) for network in networks]
-    specs += [Spec("sites", REVISION, network, test_only, THINNING, 0) for network in networks]
+    specs += [Spec("sites", SITES_REVISION, network, test_only, THINNING, 0) for network in networks]
     for split in range(SPLITS[size]):
         specs += [Spec("controls", REVISION, net, test_only, TRAINING_ON[size], split) for net in networks]
         specs.append(Spec("newton", REVISION, networks[0], test_only, None, split))

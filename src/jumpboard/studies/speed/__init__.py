@@ -33,11 +33,11 @@ BENCHMARKS = {
     "epoch": (training.epoch, 1),
     "accuracy": (training.accuracy, 1),
     "finish": (training.finish, 1),
-    "probe ResNet": (package.probe_resnet, 2),
-    "probe GPT-2": (package.probe_gpt2, 2),
+    "probe ResNet": (package.probe_resnet, 3),
+    "probe GPT-2": (package.probe_gpt2, 3),
     "sampler": (package.sampler, 1),
     "margin": (package.margin, 1),
-    "scaling": (package.scaling, 2),
+    "scaling": (package.scaling, 3),
     "growth": (growing.growth, 1),
 }
 GPT2 = {"n_layer": 12, "n_embd": 768, "n_head": 12}
@@ -131,12 +131,14 @@ def _cpu_runs() -> list[Spec]:
             )
             for problem in ("noisy XOR", "half-space", "random labels")
         ),
-        _spec("cpu probe ResNet", model, cifar, {"batch_size": 128, "rounds": 4}),
+        _spec(
+            "cpu probe ResNet", model, ImageData("cifar10", 2048, test=0), {"batch_size": 128, "rounds": 4}
+        ),
         _spec("cpu scaling", "probe", {"count": 5000}, {"rounds": 3}),
         _spec("cpu scaling", "certify", {"count": 5000}, {"rounds": 3}),
         _spec("cpu scaling", "hermite.sample", {"count": 1000, "depth": 4096}, {"rounds": 3}),
         _spec("cpu epoch", model, cifar, Trial(EPOCHS, (0,), ((1, False, None),))),
-        _spec("cpu probe GPT-2", GPT2, {"texts": 8, "tokens": 128}, {"batch_size": 4, "rounds": 3}),
+        _spec("cpu probe GPT-2", GPT2, {"texts": 80, "tokens": 128}, {"batch_size": 4, "rounds": 3}),
         *(_growth(20_000, (1000, 4000, 16_000), 800, seed) for seed in range(6)),
     ]
 

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from jumpboard import hermite, ntk
-from jumpboard.growth import probe
+from jumpboard.growth import Report, probe
 from jumpboard.guarantees import certify
 from jumpboard.lab.mlp import MLP
 from jumpboard.lab.teachers import Teacher
@@ -21,6 +21,7 @@ from jumpboard.runs.spec import Spec
 from jumpboard.studies.speed.costs import peak_bytes
 from jumpboard.studies.speed.timing import Contender, Row, race
 
+COMMON_TOKENS = 16
 ALPHA = 0.4
 HURST = 1 - ALPHA / 2
 INSTALL = {
@@ -38,12 +39,15 @@ def probe_resnet(spec: Spec, workspace: Workspace) -> list[Row]:
 
 
 def probe_gpt2(spec: Spec, workspace: Workspace) -> list[Row]:
-    """Random weights and tokens cost what real ones do. Dropout is off, which makes the baseline faster."""
+    """Random weights and tokens cost what real ones do. Dropout is off, which makes the baseline faster.
+
+    Few of the tokens occur, so that every site shows a signal and has its step tried: the dearest case.
+    """
     transformers = optional("transformers")
     config = transformers.GPT2Config(**spec.model, resid_pdrop=0, embd_pdrop=0, attn_pdrop=0, use_cache=False)
     model = transformers.GPT2LMHeadModel(config)
     model.loss_type = "ForCausalLM"  # its default, which it otherwise warns about
-    tokens = torch.randint(config.vocab_size, (spec.data["texts"], spec.data["tokens"])).to(workspace.device)
+    tokens = torch.randint(COMMON_TOKENS, (spec.data["texts"], spec.data["tokens"])).to(workspace.device)
     batches = [{"input_ids": part, "labels": part} for part in tokens.split(spec.recipe["batch_size"])]
     return _probe(model, batches, lambda batch: model(**batch).loss, spec, workspace)
 
@@ -56,12 +60,13 @@ def _probe(
             model.zero_grad()
             loss(batch).backward()
 
+    def facts(report: Report) -> Row:
+        return {"sites": len(report.table), "steps_tried": int((report.table["bend"] != 1).sum())}
+
     model.to(workspace.device).train()
     contenders = [
         Contender("forward and backward", training_pass, baseline=True),
-        Contender(
-            "probe", partial(probe, model, batches), target=1 / 2, facts=lambda r: {"sites": len(r.table)}
-        ),
+        Contender("probe", partial(probe, model, batches), target=1 / 2, facts=facts),
     ]
     return race(contenders, spec.recipe["rounds"], workspace)
 

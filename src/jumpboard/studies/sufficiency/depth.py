@@ -17,7 +17,7 @@ from jumpboard.runs.checkpoints import trained
 from jumpboard.runs.spec import Spec
 from jumpboard.studies.standard import standard
 
-REVISION = 2
+REVISION = 3
 PROBED = 5000  # at most so many held-out images
 # The (depth, base width) cells, and the number of seeds.
 PLANS = {

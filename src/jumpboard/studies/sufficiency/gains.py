@@ -23,7 +23,7 @@ from jumpboard.runs.spec import Spec
 from jumpboard.studies.standard import standard
 from jumpboard.studies.sufficiency.depth import calibrated, in_time
 
-REVISION = 2
+REVISION = 3
 REPEATS = 2
 
 

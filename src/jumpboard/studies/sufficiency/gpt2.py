@@ -14,7 +14,7 @@ from jumpboard.runs.spec import Spec
 from jumpboard.studies.sufficiency.depth import diagnose
 from jumpboard.studies.sufficiency.texts import MADE_UP, WIKITEXT, TextData, pretrain, transformers
 
-REVISION = 2
+REVISION = 3
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from jumpboard.runs.spec import Spec
 from jumpboard.studies.sufficiency.depth import diagnose
 from jumpboard.studies.sufficiency.texts import MADE_UP, WIKITEXT, TextData, pretrain, transformers
 
-REVISION = 2
+REVISION = 3
 CHECKPOINT = "EleutherAI/pythia-14m"
 
 
