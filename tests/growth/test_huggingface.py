@@ -7,8 +7,10 @@ from torch.nn import functional
 
 import jumpboard as jb
 from jumpboard.growth import residual_block
+from jumpboard.growth.choice import candidate_for
 from jumpboard.growth.plumbing import batches
 from jumpboard.growth.plumbing.losses import mean_loss
+from jumpboard.growth.plumbing.tracing import tapped, traced
 from tests.growth.helpers import built, cross_entropy, example_gradients, examples, mean_over_pairs
 
 transformers = pytest.importorskip("transformers")
@@ -49,7 +51,17 @@ def check_growth(model, data, site, losses_of):
     assert abs(row.signal - mean_over_pairs(example_gradients(grown, losses_of(logits)))) < 1e-3 * row.plug_in
     jumped = jb.jump(model, site, data)
     assert mean_loss(jumped, data) < mean_loss(model, data)
+    check_a_tried_block_acts_as_an_inserted_one(model, data, site, jumped)
     return jumped
+
+
+def check_a_tried_block_acts_as_an_inserted_one(model, data, site, jumped):
+    with traced(model, next(batches.read_batches(data, model))) as trace:
+        candidate = candidate_for(model, trace, site, None, 0)
+    (block,) = jb.added_blocks(jumped).values()
+    candidate.module.load_state_dict(block.state_dict())
+    with torch.no_grad(), tapped(model.get_submodule(site), candidate.follow):
+        torch.testing.assert_close(model(**data[0]).logits, jumped(**data[0]).logits)
 
 
 def check_reloads(jumped, data, folder):
@@ -82,6 +94,17 @@ def test_a_decoder_gains_its_own_layer(kind, tmp_path):
         for on in (True, False)
     )
     torch.testing.assert_close(cached, fresh, atol=1e-4, rtol=1e-4)
+
+
+def test_the_gain_is_right_where_the_loss_levels_off_on_padded_texts_of_several_lengths():
+    ids = torch.randint(3, 12, (240, 24), generator=torch.Generator().manual_seed(0))
+    mask = torch.arange(24) < torch.arange(240)[:, None] % 7 + 16
+    texts = {"input_ids": ids, "attention_mask": mask.long(), "labels": ids.masked_fill(~mask, -100)}
+    data = [{name: x[at::3, : 22 + at] for name, x in texts.items()} for at in range(3)]
+    model = decoder()
+    for row in jb.probe(model, data).table.itertuples():
+        real = mean_loss(model, data) - mean_loss(jb.jump(model, row.Index, data), data)
+        assert 0.5 < row.gain / real < 2 < row.gain * row.bend / real
 
 
 def test_a_list_per_layer_grows_with_the_model():

@@ -54,6 +54,13 @@ def zeroed_weights(candidate: Candidate) -> list[Tensor]:
     return weights
 
 
+def set_weights(candidate: Candidate, values: list[Tensor]) -> None:
+    """Write the `zeroed_weights`."""
+    for weight, value in zip(zeroed_weights(candidate), values, strict=True):
+        weight.copy_(value.to(weight.dtype))
+    torch.clear_autocast_cache()  # or a caller's autocast would go on with its copy of the old ones
+
+
 def gradient_factors(
     candidate: Candidate, called: SiteCall, u: Tensor, noise: Tensor | None, examples: int
 ) -> list[tuple[Tensor, Tensor, Tensor | None]]:

@@ -42,8 +42,10 @@ class OutputNoise:
         if self.powers is not None:
             # A sample that misses the long tail of skewed noise is off centre, and too narrow as well.
             count, (mean, square, cube) = self.powers[0], self.powers[1:] / self.powers[0]
-            skew_squared = (cube - 3 * mean * square + 2 * mean**3) ** 2 / (square - mean**2) ** 3
-            excess = (skew_squared.nan_to_num(0, 0, 0).clamp(min=0) - 6 / count) / count.sqrt()
+            variance = square - mean**2
+            skew_squared = (cube - 3 * mean * square + 2 * mean**3) ** 2 / variance**3
+            # An output whose error is constant has no skew but that of rounding.
+            excess = (skew_squared.where(variance > 1e-8 * square, 0) - 6 / count) / count.sqrt()
             measured *= 1 + SKEW_ALLOWANCE * max(excess.mean().item(), 0)
         return max(self.expected, measured) / self.trace if self.trace else 0.0
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from jumpboard.growth.blocks import BlockFactory
-from jumpboard.growth.candidates import derived_seed, zeroed_weights
+from jumpboard.growth.candidates import derived_seed, set_weights
 from jumpboard.growth.curvature import OutputNoise
 from jumpboard.growth.directions import measure_slope, newton_directions
 from jumpboard.growth.growing import grow_block
@@ -86,8 +86,7 @@ def jump(
         slope = measure(read_pieces(batches, model))
 
     def move(towards: list[Tensor], eta: float) -> None:
-        for weight, part in zip(zeroed_weights(candidate), towards, strict=True):
-            weight.copy_((-eta * part).to(weight.dtype))
+        set_weights(candidate, [-eta * part for part in towards])
 
     def loss_at(towards: list[Tensor], eta: float) -> float:
         move(towards, eta)

@@ -1,7 +1,8 @@
 """Take the step that the probe predicts, on a few examples, to see how much the real loss bends.
 
-F leaves out how the layers above a site bend. In an overfitted network, or far below the top of a
-transformer, that can cancel most of F, and the step then gains several times what F's parabola says.
+F leaves out how the layers above a site bend. In an overfitted network that can cancel most of F, and the
+step gains several times what F's parabola says. Below a normalisation the loss can level off, and the step
+gains far less.
 """
 
 import contextlib
@@ -14,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from jumpboard.growth.candidates import Candidate, gradient_factors, zeroed_weights
+from jumpboard.growth.candidates import Candidate, gradient_factors, set_weights
 from jumpboard.growth.plumbing.batches import Batch
 from jumpboard.growth.plumbing.keeping import Kept
 from jumpboard.growth.plumbing.losses import LossFn, call, score
@@ -25,11 +26,11 @@ BUDGET = 0.75  # in forward passes over all the probed examples
 SWEEP_COST = 3  # of a fold's own gradients, in forward passes over the fold
 MIN_FOLDS, MAX_FOLDS = 4, 12
 FOLD_EXAMPLES, FOLD_LABELS = 8, 100  # with fewer of both, a pass costs far more than its share
-REACH = 1.25  # a step a little beyond the expected vertex stands out better from the noise
 FLOOR = 0.5  # of an example's importance, where the mean ‖u‖ counts 1
 REPLAY_TOLERANCE = 0.1  # far above the rounding of bfloat16
+DOUBT = 0.25  # counts as one more miss, since a few folds can agree by chance
 PRIOR_SPREAD = 0.8  # of the bend's logarithm
-BENDS = np.geomspace(1 / 16, 16, 201)
+BENDS, SHAPES = np.geomspace(1 / 32, 32, 301), np.linspace(0, 1, 21)
 
 
 class Parabola(NamedTuple):
@@ -47,15 +48,27 @@ class ProbedSite(Protocol):
         """Σ g_i, for each zeroed weight."""
 
 
+def apparent_bend(bend: np.ndarray, shape: np.ndarray, length: np.ndarray) -> np.ndarray:
+    """The bend of the parabola through the loss at this `length`, in units of F's best one.
+
+    At best the loss falls by 1 / `bend` times what F says. It is a parabola if `shape` is 1. If that is 0, it
+    levels off and never rises again.
+    """
+    return 4 * bend / ((1 + shape) ** 2 + 2 * (1 - shape**2) * bend * length)
+
+
 def likely_bend(seen: list[tuple[float, float]]) -> float:
-    """The posterior's geometric mean, from each fold's bend and weight: near 1 while the folds disagree."""
-    if len(seen) < MIN_FOLDS:
+    """The posterior's geometric mean, from each fold's length and apparent bend. In doubt, it is near 1."""
+    if not seen:
         return 1.0
-    bends, weights = np.array(seen).T
+    lengths, measured = np.array(seen).T
+    expected = apparent_bend(BENDS[:, None, None], SHAPES[:, None], lengths)
+    misfit = (lengths * (measured - expected) ** 2).sum(-1) + lengths.mean() * DOUBT**2
     # Student's likelihood, which is what remains when the folds' spread is unknown too.
-    misfit = (weights * (bends - BENDS[:, None]) ** 2).sum(1).clip(min=np.finfo(float).tiny)
-    log_posterior = -len(bends) / 2 * np.log(misfit) - np.log(BENDS) ** 2 / (2 * PRIOR_SPREAD**2)
-    return float(np.exp(np.average(np.log(BENDS), weights=np.exp(log_posterior - log_posterior.max()))))
+    log_posterior = -len(seen) / 2 * np.log(misfit) - np.log(BENDS[:, None]) ** 2 / (2 * PRIOR_SPREAD**2)
+    return float(
+        np.exp(np.average(np.log(BENDS), weights=np.exp(log_posterior - log_posterior.max()).sum(1)))
+    )
 
 
 def weighted_sample(pulls: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
@@ -103,10 +116,10 @@ class Rehearsal:
                 if np.abs(before - first).mean() > REPLAY_TOLERANCE * (np.abs(first).mean() + usual):
                     return {}  # a loss depends on the rest of its batch, or on chance
                 for site, (curvature, vertex) in parabolas.items():
-                    eta = REACH * vertex / likely_bend(seen[site])
+                    eta = vertex / likely_bend(seen[site])
                     after, slope = self._step(site, eta, sums.pop(site), batches)
                     above_tangent = shares @ (after - before) + eta * slope
-                    seen[site].append((above_tangent / (eta**2 * curvature / 2), eta))
+                    seen[site].append((eta / vertex, above_tangent / (eta**2 * curvature / 2)))
             return {site: likely_bend(each) for site, each in seen.items()}
         return {}
 
@@ -134,14 +147,14 @@ class Rehearsal:
         self, site: str, eta: float, sums: list[Tensor], batches: list[Batch]
     ) -> tuple[np.ndarray, float]:
         """The fold's losses after a step of this length, and the rate at which they start to fall."""
-        candidate, model, slope = self.sites[site].candidate, self.sweep.model, 0.0
-        candidate.module.requires_grad_(False)  # or autocast would reuse its copy of the last weights
+        candidate, model = self.sites[site].candidate, self.sweep.model
         others = self.count - sum(batch.size for batch in batches)
-        parts = zip(zeroed_weights(candidate), self.sites[site].totals, sums, strict=True)
-        for weight, total, (own, weighted) in parts:
-            direction = (total - own) / others  # so that the fold's examples are fresh to it
-            slope += (weighted * direction).sum().item()
-            weight.copy_(-eta * direction)
+        # Without the fold's own gradients, so that its examples are fresh to the step.
+        direction = [
+            (total - own) / others for total, (own, _) in zip(self.sites[site].totals, sums, strict=True)
+        ]
+        slope = sum((weighted * x).sum().item() for (_, weighted), x in zip(sums, direction, strict=True))
+        set_weights(candidate, [-eta * x for x in direction])
         with tapped(model.get_submodule(site), candidate.follow):
             losses = [score(model, batch, call(model, batch), self.loss_fn).losses for batch in batches]
         return torch.cat(losses).cpu().double().numpy(), slope

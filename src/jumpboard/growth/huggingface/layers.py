@@ -42,10 +42,11 @@ class Wiring:
     stream: Slot
     carried: dict[Slot, int]  # as T5's first layer hands its position bias to the rest
 
-    def slots(self, z: Tensor, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[Slot, Any]:
+    def slots(self, z: Tensor, args: Any, kwargs: Any, output: Any = None) -> dict[Slot, Any]:
+        """Without the site's whole `output`, the site runs again if it hands on more than z."""
         slots = _slots(args, kwargs)
         if self.carried:
-            output = _run(self.site, slots)
+            output = _run(self.site, slots) if output is None else output
             slots |= {slot: output[item] for slot, item in self.carried.items()}
         return slots | {self.stream: z.detach().clone()}
 
@@ -118,7 +119,7 @@ class NativeCandidate:
         return found
 
     def follow(self, output: Any, args: Any, kwargs: Any) -> Any:
-        slots = self.wiring.slots(stream_of(output), args, kwargs)
+        slots = self.wiring.slots(stream_of(output), args, kwargs, output)
         return with_stream(output, stream_of(_run(self.module, slots)))
 
     def insert(self, model: nn.Module) -> None:

@@ -29,9 +29,6 @@ class Kept:
         self._entries: list[_Entry] = []
         self._offered, self._stride, self._bytes = 0, 1, 0
 
-    def __len__(self) -> int:
-        return sum(len(entry.rows) for entry in self._entries)
-
     def offer(self, batch: Batch, counts: np.ndarray, notes: np.ndarray) -> None:
         """The mask `counts` says which of the batch's examples matter. Each has a row of `notes`."""
         if self._offered % self._stride == 0:
