@@ -18,6 +18,8 @@ def test_the_readers_runs_never_pass_for_the_books(displayed):
     assert (study.full, study.short) == (None, None)
     assert study.yours.label == "Your runs, toy size on made-up data"
     assert len(study.yours.records) == study.yours.planned
+    twice = 2 * study.yours.planned
+    assert study.yours.beside(study.yours).provenance.startswith(f"{twice} of {twice} runs")
 
 
 def test_running_out_of_time_is_explained(displayed):

@@ -1,7 +1,7 @@
 """The runs that a chapter draws: the book's, and at `gpu` scale the reader's own beside them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -36,6 +36,10 @@ class Runs:
         dates = sorted({record.date for record in self.records})
         when = dates[0] if len(dates) == 1 else f"{dates[0]} to {dates[-1]}"
         return f"{len(self.records)} of {self.planned} runs, measured on {devices}, {when}."
+
+    def beside(self, other: "Runs") -> "Runs":
+        """These runs and another study's, for the caption of a figure that draws both."""
+        return replace(self, records=self.records + other.records, planned=self.planned + other.planned)
 
 
 @dataclass(frozen=True)
