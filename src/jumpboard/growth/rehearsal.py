@@ -22,7 +22,7 @@ from jumpboard.growth.plumbing.losses import LossFn, call, score
 from jumpboard.growth.plumbing.sweep import Sweep
 from jumpboard.growth.plumbing.tracing import tapped
 
-BUDGET = 0.75  # in forward passes over all the probed examples
+BUDGET = 0.75  # in forward passes over all the probed examples; with more, GPT-2 nears two training passes
 SWEEP_COST = 3  # of a fold's own gradients, in forward passes over the fold
 MIN_FOLDS, MAX_FOLDS = 4, 12
 FOLD_EXAMPLES, FOLD_LABELS = 8, 100  # with fewer of both, a pass costs far more than its share
@@ -66,9 +66,8 @@ def likely_bend(seen: list[tuple[float, float]]) -> float:
     misfit = (lengths * (measured - expected) ** 2).sum(-1) + lengths.mean() * DOUBT**2
     # Student's likelihood, which is what remains when the folds' spread is unknown too.
     log_posterior = -len(seen) / 2 * np.log(misfit) - np.log(BENDS[:, None]) ** 2 / (2 * PRIOR_SPREAD**2)
-    return float(
-        np.exp(np.average(np.log(BENDS), weights=np.exp(log_posterior - log_posterior.max()).sum(1)))
-    )
+    posterior = np.exp(log_posterior - log_posterior.max()).sum(1)
+    return float(np.exp(np.average(np.log(BENDS), weights=posterior)))
 
 
 def weighted_sample(pulls: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
@@ -107,8 +106,8 @@ class Rehearsal:
         if (folds := min(len(rows) // least, MAX_FOLDS)) < MIN_FOLDS:
             return {}
         seen: dict[str, list[tuple[float, float]]] = {site: [] for site in parabolas}
-        # The user's code has run on whole batches, and may not bear parts of them.
-        with contextlib.suppress(RuntimeError, ValueError, IndexError, AssertionError):
+        # The user's code has run on whole batches, and may fail in any way on parts of them.
+        with contextlib.suppress(Exception):
             for fold in np.array_split(np.arange(len(rows)), folds):
                 batches, shares = self.kept.batches(rows[fold]), folds * weights[fold]
                 before, sums = self._measure(list(parabolas), batches, shares)

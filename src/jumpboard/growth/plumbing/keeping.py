@@ -31,6 +31,8 @@ class Kept:
 
     def offer(self, batch: Batch, counts: np.ndarray, notes: np.ndarray) -> None:
         """The mask `counts` says which of the batch's examples matter. Each has a row of `notes`."""
+        if not counts.any():
+            return
         if self._offered % self._stride == 0:
             self._entries.append(_Entry(batch, np.flatnonzero(counts), notes[counts]))
             self._bytes += self._entries[-1].bytes
