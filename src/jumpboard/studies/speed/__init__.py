@@ -138,7 +138,7 @@ def _cpu_runs() -> list[Spec]:
         _spec("cpu scaling", "certify", {"count": 5000}, {"rounds": 3}),
         _spec("cpu scaling", "hermite.sample", {"count": 1000, "depth": 4096}, {"rounds": 3}),
         _spec("cpu epoch", model, cifar, Trial(EPOCHS, (0,), ((1, False, None),))),
-        _spec("cpu probe GPT-2", GPT2, {"texts": 80, "tokens": 128}, {"batch_size": 4, "rounds": 3}),
+        _spec("cpu probe GPT-2", GPT2, {"texts": 80, "tokens": 128}, {"batch_size": 4, "rounds": 4}),
         *(_growth(20_000, (1000, 4000, 16_000), 800, seed) for seed in range(6)),
     ]
 
