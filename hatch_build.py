@@ -12,7 +12,7 @@ class StampCommit(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         self.folder = tempfile.TemporaryDirectory()
         if version != "editable":
-            commit_of = runpy.run_path(f"{self.root}/src/jumpboard/runs/checkout.py")["commit_of"]
+            commit_of = runpy.run_path(f"{self.root}/src/jumpboard/lab/checkout.py")["commit_of"]
             stamp = Path(self.folder.name, "commit")
             stamp.write_text(commit_of(Path(self.root)))
             build_data["force_include"][str(stamp)] = "jumpboard/_commit"

@@ -8,8 +8,8 @@ import sys
 
 import pytest
 
-from jumpboard.runs.checkout import commit_of
-from jumpboard.runs.store import read_record
+from jumpboard.lab.checkout import commit_of
+from jumpboard.lab.store import read_record
 from tools import ROOT
 
 PIP = [sys.executable, "-m", "pip", "--quiet"]
@@ -50,7 +50,7 @@ assert jb.__file__.startswith(sys.argv[1])
 from jumpboard.cli import main
 assert main(["study", "jumpboard", "--size", "toy", "--results", "mine"]) == 0
 assert main(["study", "--list"]) == 0
-from jumpboard.runs.store import book_store
+from jumpboard.lab.store import book_store
 assert str(book_store()).startswith(sys.argv[1]) and list(book_store().glob("published/*.json"))
 """
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site"), "PYTHONUTF8": "1"}

@@ -39,8 +39,8 @@ def gpu(options: argparse.Namespace) -> None:
     """Record every missing run into the book and refresh it; or train one chapter's study into your store."""
     if not options.chapter:
         from jumpboard.lab.workspace import Workspace  # slow to import
-        from jumpboard.runs.runner import deadline_after
-        from jumpboard.runs.store import book_store, own_store
+        from jumpboard.lab.runner import deadline_after
+        from jumpboard.lab.store import book_store, own_store
         from tools.gpu import record_all
 
         store = own_store() if options.size == "toy" else book_store()

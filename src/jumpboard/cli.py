@@ -4,45 +4,46 @@ import argparse
 import sys
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 import torch
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
-from jumpboard import studies
+from jumpboard.lab import chapters, provenance, workers
+from jumpboard.lab.experiment import SCALES, SIZES, Experiment, without_gpu
+from jumpboard.lab.runner import Ending, carry_out, deadline_after
+from jumpboard.lab.store import book_store, own_store
 from jumpboard.lab.workspace import Workspace, best_device
-from jumpboard.runs import provenance, workers
-from jumpboard.runs.inventory import inventory
-from jumpboard.runs.runner import deadline_after, run_study, warn_without_gpu
-from jumpboard.runs.store import book_store, own_store
 
 MAX_WORKERS = 256
 SLURM_WORKERS = 4
+AGAIN = "run the same command again"
+KEY = """\
+`first` is the minutes until a whole, coarse figure, and `all` until every seed and cell. For a laptop they
+add up the book's recorded times on one core. For a GPU they add up the estimates that each plan states for an
+H100, with the measured time in place of any that the book has recorded. `other` counts your records of other
+code or other values."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = _parser()
     options = parser.parse_args(argv)
-    if not options.name and not options.list:
-        parser.error("name a study, or pass --list")
+    if not (options.name or options.all or options.list):
+        parser.error("name a study, or pass --all or --list")
     if options.workers is not None and not (options.on and 1 <= options.workers <= MAX_WORKERS):
         parser.error(f"--workers takes 1 to {MAX_WORKERS}, together with --on local or --on slurm")
     store = (options.results or own_store()).expanduser().absolute()
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
-            if options.list:
-                _list([options.name] if options.name else studies.NAMES, store)
-                return 0
-            return _run(options, store)
+            return _list(options.name, store) if options.list else _run(options, store)
     except ValueError as error:
         _say(error)
+        return 1
     except KeyboardInterrupt:
-        _say("Stopped. Finished runs are recorded; the same command goes on.")
+        _say(f"Interrupted: finished runs are kept, so {AGAIN} to go on.")
         return 130
-    return 1
 
 
 def _say(message: object) -> None:
@@ -54,14 +55,23 @@ def _show_warning(message: object, *_: object, **__: object) -> None:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="jumpboard", description="Run the studies of the Jumpboard book.")
+    parser = argparse.ArgumentParser(
+        prog="jumpboard", description="Run the experiments of the Jumpboard book."
+    )
     study = parser.add_subparsers(required=True, dest="command").add_parser(
         "study", help="carry out a study's missing runs, or list them"
     )
-    study.add_argument("name", nargs="?", choices=studies.NAMES)
-    study.add_argument("--list", action="store_true", help="show what is recorded and what is missing")
+    which = study.add_mutually_exclusive_group()
+    which.add_argument("name", nargs="?", choices=chapters.study_names())
+    which.add_argument(
+        "--all", action="store_true", help="every study: a coarse figure of each, then the rest"
+    )
+    study.add_argument("--list", action="store_true", help="show what is recorded, and what the rest costs")
     study.add_argument("--minutes", type=float, help="stop after this long (default: run to the end)")
-    study.add_argument("--size", choices=studies.SIZES, default="full", help="default: full")
+    study.add_argument(
+        "--scale", choices=SCALES, help="the plan (default: gpu with CUDA or Slurm, else laptop)"
+    )
+    study.add_argument("--size", choices=SIZES, default="full", help="toy tries the code on made-up data")
     study.add_argument("--results", type=Path, help="the store (default: JUMPBOARD_RESULTS or your cache)")
     study.add_argument("--device", choices=("cpu", "cuda", "mps"), help="default: the best one there is")
     study.add_argument(
@@ -72,33 +82,36 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _run(options: argparse.Namespace, store: Path) -> int:
-    name, size, deadline = options.name, options.size, deadline_after(options.minutes)
-    worker = workers.Worker(name, size, store, options.minutes, options.device)
-    missing, failures, failed = len(inventory(name, size, store).missing), [], {}
+    deadline, on_slurm = deadline_after(options.minutes), options.on == "slurm"
+    device = torch.device(options.device or "cuda") if on_slurm else _device(options.device)
+    scale = options.scale or ("gpu" if device.type == "cuda" else "laptop")
+    worker = workers.Worker(options.name, scale, options.size, store, options.minutes, options.device)
+    tasks = worker.tasks()
+    missing = sum(task.record is None for task in tasks)
+    print(f"The {scale} plan has {len(tasks)} runs, of which {missing} are missing.", flush=True)
     if missing and provenance.commit().endswith("+changes"):
-        _say(
-            "src has uncommitted changes, so no commit will reproduce these records. Consider committing "
-            "first."
-        )
-    if missing and options.on == "slurm":
+        _say("src has uncommitted changes, so no commit will reproduce these records.")
+    if not options.device and (warning := without_gpu(tasks, device)):
+        _say(warning)
+    if missing and on_slurm:
         jobs = workers.submit_to_slurm(worker, min(options.workers or SLURM_WORKERS, missing))
         print(
             f"Queued Slurm jobs {', '.join(job.job_id for job in jobs)}, with logs in {workers.logs(worker)}"
         )
-    elif missing and options.on == "local":
+        return 0
+    if missing and options.on == "local":
         jobs = workers.start_local(worker, options.workers)
         print(f"Started {len(jobs)} workers, with logs in {workers.logs(worker)}", flush=True)
-        failures = workers.wait_for(jobs)
-    elif missing:
-        workspace = Workspace(_device(options.device), deadline=deadline, progress=True)
-        if not options.device:
-            warn_without_gpu(name, size, workspace)
-        failed = run_study(name, size, store, workspace).failed
-    for failure in failures:
+        ending = Ending("time" if options.minutes else "", workers.wait_for(jobs))
+    else:
+        ending = carry_out(tasks, Workspace(device, deadline=deadline, progress=True))
+    for failure in dict.fromkeys(ending.failures):
         _say(failure)
-    held = replace(inventory(name, size, store), failed=failed)
-    print(f"{name} ({size}) in {store}: {held.summary}.{' The same command goes on.' * bool(held.missing)}")
-    return 1 if (failures or failed) and held.missing else 0
+    tasks = worker.tasks()
+    print(ending.sentence(tasks, AGAIN))
+    if ending.cause == "interrupt":
+        return 130
+    return int(bool(ending.failures) and any(task.record is None for task in tasks))
 
 
 def _device(name: str | None) -> torch.device:
@@ -109,15 +122,29 @@ def _device(name: str | None) -> torch.device:
     return torch.device(name) if name else best_device()
 
 
-def _list(names: Sequence[str], store: Path) -> None:
+def _list(name: str | None, store: Path) -> int:
+    table = pd.DataFrame(row for each in chapters.experiments(name) for row in _rows(each, store))
+    print(table.to_string(index=False, float_format="{:.1f}".format), end="\n\n")
+    for scale, rows in table.groupby("scale", sort=False):
+        print(f"{scale}: first figures in {rows['first'].sum():.0f} minutes, all in {rows['all'].sum():.0f}.")
+    print(f"\n{KEY}\n\nYour store is {store}")
+    return 0
+
+
+def _rows(experiment: Experiment, store: Path) -> list[dict[str, object]]:
+    own = {scale: experiment.tasks(scale, "full", store) for scale in SCALES}
+    used = {task.record.key for tasks in own.values() for task in tasks if task.record}
+    unused = [r for r in experiment.records(store) if r.size == "full" and r.key not in used]
     rows = []
-    for name in names:
-        for size in ("full", "short"):
-            book, own = inventory(name, size, book_store()), inventory(name, size, store)
-            missing = {spec.key for spec in book.missing} & {spec.key for spec in own.missing}
-            outdated = {record.key for record in book.outdated + own.outdated}
-            counts = book.planned, len(book.recorded), len(own.recorded), len(missing), len(outdated)
-            rows.append((name, size, *counts))
-    table = pd.DataFrame(rows, columns=["study", "size", "runs", "book", "yours", "missing", "outdated"])
-    print(table[table.runs > 0].to_string(index=False))
-    print(f"\nYour store is {store}")
+    for scale in SCALES:
+        book = experiment.tasks(scale, "full", book_store())
+        minutes = [task.seconds / 60 for task in book]
+        rows.append(
+            {"study": experiment.study, "kind": experiment.kind, "scale": scale, "runs": len(book)}
+            | {"book": sum(task.record is not None for task in book)}
+            | {"yours": sum(task.record is not None for task in own[scale])}
+            | {"other": sum(record.scale == scale for record in unused)}
+            | {"first": sum(m for m, task in zip(minutes, book, strict=True) if task.run.is_first)}
+            | {"all": sum(minutes)}
+        )
+    return rows

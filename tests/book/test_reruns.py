@@ -11,10 +11,10 @@ from nbformat import v4
 
 from jumpboard import studies
 from jumpboard.lab.workspace import Workspace
-from jumpboard.runs.inventory import inventory
-from jumpboard.runs.runner import run_study
-from jumpboard.runs.spec import as_json
-from jumpboard.runs.store import book_store, own_store, write_record
+from jumpboard.lab.inventory import inventory
+from jumpboard.lab.runner import run_study
+from jumpboard.lab.spec import as_json
+from jumpboard.lab.store import book_store, own_store, write_record
 from tools import notebooks
 
 NOTEBOOKS = {path.stem: notebooks.read(path) for path in notebooks.notebook_paths()}

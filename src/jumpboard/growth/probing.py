@@ -18,15 +18,12 @@ from jumpboard.growth.choice import candidate_for
 from jumpboard.growth.curvature import OutputNoise
 from jumpboard.growth.moments import GROUPS, NOISE_GROUPS, GradientSums
 from jumpboard.growth.plumbing.batches import read_pieces
-from jumpboard.growth.plumbing.keeping import Kept
 from jumpboard.growth.plumbing.losses import LossFn, at_least_float32, require_labels, require_loss_fn
 from jumpboard.growth.plumbing.modes import differentiable, unwrap
 from jumpboard.growth.plumbing.repeats import Repeats
 from jumpboard.growth.plumbing.sites import default_sites, left_out, named_sites
 from jumpboard.growth.plumbing.sweep import SiteCall, sweeping
 from jumpboard.growth.plumbing.tracing import traced
-from jumpboard.growth.prediction import with_gains
-from jumpboard.growth.rehearsal import Rehearsal
 from jumpboard.growth.report import Report
 
 MIN_EXAMPLES = 8  # with fewer, sign flips can hardly reach the 5% level
@@ -63,8 +60,7 @@ class _SiteSums:
         self.parameters: list[GradientSums] = []
         self.controls: Any = 0  # Σ‖u‖, then Σ‖s‖² and Σs for the gradient s of a bias
 
-    def add(self, called: SiteCall, u: Tensor, noise: Tensor | None, groups: Tensor) -> Tensor:
-        """Returns each example's ‖u‖."""
+    def add(self, called: SiteCall, u: Tensor, noise: Tensor | None, groups: Tensor) -> None:
         with torch.no_grad(), torch.autocast(u.device.type, enabled=False):
             for index, (a, b, a_noise) in enumerate(
                 gradient_factors(self.candidate, called, u, noise, len(groups))
@@ -77,11 +73,6 @@ class _SiteSums:
             )
             shift, norms = u.sum(1), torch.linalg.vector_norm(u, dim=(1, 2))
             self.controls += torch.cat([torch.stack([norms.sum(), shift.square().sum()]), shift.sum(0)])
-        return norms
-
-    @property
-    def totals(self) -> list[Tensor]:
-        return [sums.total for sums in self.parameters]
 
     def summary(
         self, sizes: np.ndarray, dispersion: float
@@ -160,7 +151,6 @@ def _measure(
     repeats: Repeats | None,
 ) -> Report | None:
     dealer, noise, total_loss = _Dealer(seed), OutputNoise(derived_seed(seed, "curvature")), 0.0
-    kept, labels = Kept(), 0
     with differentiable(model):
         stream = read_pieces(batches, model)
         first = next(stream)
@@ -175,30 +165,34 @@ def _measure(
                         continue
                     batch = replace(batch, counted=new)
                 scored = sweep.forward(batch, loss_fn)
-                groups = dealer.deal(labelled := (scored.labels > 0).cpu().numpy())
+                groups = dealer.deal((scored.labels > 0).cpu().numpy())
                 total_loss += scored.losses.sum().item()
-                labels += int(scored.labels.sum())
                 v = noise.draw(scored, batch.targets)
                 noises = {} if v is None or scored.output is None else sweep.gradients(scored.output, v)
                 del v
-                notes = scored.losses.new_zeros(batch.size, 1 + len(chosen))
-                notes[:, 0] = scored.losses.detach()
                 for site, u in sweep.gradients(scored.losses.sum(), last=True).items():
-                    pulls = sums[site].add(sweep.calls.pop(site), u, noises.pop(site, None), groups)
-                    notes[:, 1 + chosen.index(site)] = pulls
-                kept.offer(batch, labelled, notes.cpu().double().numpy())
+                    sums[site].add(sweep.calls.pop(site), u, noises.pop(site, None), groups)
             count = int(dealer.sizes.sum())
             require_labels(count)
             if count < MIN_EXAMPLES:
                 return None
             table = _table(sums, dealer.sizes, noise.dispersion, seed)
             if noise.is_curvature:
-                rehearsal = Rehearsal(sums, kept, count, labels, sweep, loss_fn)
                 most = total_loss / count if noise.is_cross_entropy else np.inf
-                table = with_gains(table, most, rehearsal.bends if trace.can_cut else lambda _: {})
+                _add_gains(table, most)
     del table["curvature"]
     reasons = {name: why for name, site in sums.items() if (why := site.candidate.why_generic)}
     return Report(table, count, total_loss / count, reasons, repeats.count if repeats else 0, skipped)
+
+
+def _add_gains(table: pd.DataFrame, most: float) -> None:
+    """The fall from zero to the vertex of a parabola with curvature ĜᵀFĜ, but no more than `most`."""
+
+    def fall(slope: pd.Series, curvature: pd.Series) -> pd.Series:
+        return (slope**2 / (2 * curvature)).where((slope > 0) & (curvature > 0), 0.0).clip(upper=most)
+
+    table.insert(4, "gain", fall(table["signal"], table["curvature"]))
+    table.insert(5, "gain_high", fall(table["high"], table["curvature"] * table["high"] / table["plug_in"]))
 
 
 def _table(sums: dict[str, _SiteSums], sizes: np.ndarray, dispersion: float, seed: int) -> pd.DataFrame:

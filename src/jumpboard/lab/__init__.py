@@ -1,1 +1,9 @@
-"""Data, models, the trainer, the run store and statistics: what the experiments share."""
+"""Data, shared networks, the trainer, statistics, and running and storing experiments."""
+
+from jumpboard.lab.checkpoints import trained
+from jumpboard.lab.evaluation import evaluate
+from jumpboard.lab.experiment import Experiment
+from jumpboard.lab.plans import plan
+from jumpboard.lab.trainer import train
+
+__all__ = ["Experiment", "evaluate", "plan", "train", "trained"]

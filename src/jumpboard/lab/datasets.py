@@ -1,14 +1,15 @@
 """The data sets of the chapters and the studies."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 
 from jumpboard.lab import cifar
 from jumpboard.lab.examples import Examples
-from jumpboard.lab.workspace import Workspace
+from jumpboard.lab.workspace import Workspace, current_workspace
 
 CLASSES = cifar.CLASSES | {"toy10": 10, "toy100": 100}
 TOY_COUNTS = (2048, 512)  # training and test images of the stand-ins
@@ -24,8 +25,7 @@ def digits(seed: int = 0) -> Examples:
     )
 
 
-@dataclass(frozen=True)
-class Splits:
+class Splits(NamedTuple):
     """Three disjoint parts of a data set."""
 
     train: Examples
@@ -37,45 +37,52 @@ class Splits:
 class ImageData:
     """Which images a run uses.
 
-    `train` counts from the front of the training set and `held_out` from its back, so smaller training sets
-    lie inside larger ones and share their held-out part. `test=None` is the whole test set. "toy10" and
-    "toy100" are synthetic stand-ins of CIFAR's form that need no download, for testing studies.
+    The training set is cut from the front into disjoint samples of `train` images, and `sample` picks one.
+    `held_out` counts from its back, and `test=None` is the whole test set. Pixels are averaged until `side`
+    of them are left each way. "toy10" and "toy100" are made-up stand-ins that need no download.
     """
 
     name: str
     train: int
     held_out: int = 0
     test: int | None = None
+    side: int = 32
+    sample: int = 0
 
     def __post_init__(self) -> None:
         if self.name not in CLASSES:
             raise ValueError(f"There is no data set {self.name!r}; choose from {', '.join(CLASSES)}.")
-        if self.train < 1 or self.held_out < 0 or (self.test or 0) < 0:
+        if self.train < 1 or min(self.held_out, self.test or 0, self.sample) < 0:
             raise ValueError(f"{self} needs at least one training image and no negative count.")
+        if self.side not in (4, 8, 16, 32):
+            raise ValueError(f"An image's side is 4, 8, 16 or 32 pixels, not {self.side}.")
 
     @property
     def classes(self) -> int:
         return CLASSES[self.name]
 
-    def for_training(self) -> "ImageData":
-        """The part that a trained model depends on."""
-        return ImageData(self.name, self.train, test=0)
+    def toy(self) -> "ImageData":
+        counts = {"train": min(self.train, 128), "held_out": min(self.held_out, 256), "test": 256}
+        return replace(self, name=f"toy{self.classes}", side=min(self.side, 16), **counts)
 
-    def load(self, workspace: Workspace) -> Splits:
-        """Images of shape (count, 3, 32, 32) in [−2, 2), on the workspace's device."""
+    def load(self, workspace: Workspace | None = None) -> Splits:
+        """Images of shape (count, 3, side, side) in [−2, 2), on the device of the run in progress."""
+        workspace, first = workspace or current_workspace(), self.sample * self.train
         is_real = self.name in cifar.CLASSES
         pool, test = cifar.load_cifar(self.name, workspace.cache) if is_real else _stand_in(self.classes)
-        if self.train + self.held_out > len(pool) or (self.test or 0) > len(test):
+        if first + self.train + self.held_out > len(pool) or (self.test or 0) > len(test):
             raise ValueError(
                 f"{self} asks for more than the {len(pool)} training and {len(test)} test images."
             )
-        parts = pool[: self.train], pool[len(pool) - self.held_out :], test[: self.test]
-        return Splits(*(_as_inputs(part.to(workspace.device)) for part in parts))
+        parts = pool[first : first + self.train], pool[len(pool) - self.held_out :], test[: self.test]
+        return Splits(*(_as_inputs(part.to(workspace.device), self.side) for part in parts))
 
 
-def _as_inputs(pixels: Examples) -> Examples:
+def _as_inputs(pixels: Examples, side: int) -> Examples:
     # This scale is close to standardising, and bfloat16 holds every value exactly.
     images = pixels.x.permute(0, 3, 1, 2).float().sub_(128).div_(64)
+    if side < 32 and len(images):
+        images = F.avg_pool2d(images, 32 // side)
     return Examples(images.contiguous() if images.device.type == "mps" else images, pixels.y.clone())
 
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from jumpboard.growth.temperature import best_temperature
 from jumpboard.lab.examples import Examples
 from jumpboard.lab.losses import LossFunction, cross_entropy, zero_one
-from jumpboard.lab.workspace import Workspace
+from jumpboard.lab.workspace import ACTIVE, Workspace
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +84,7 @@ def _over_batches(
 ) -> Tensor:
     if not len(examples):
         raise ValueError("There are no examples to evaluate on.")
-    device, kept = device_of(model), []
+    device, kept, workspace = device_of(model), [], workspace or ACTIVE.get()
     modes = {layer: layer.training for layer in model.modules()}
     try:
         model.eval()

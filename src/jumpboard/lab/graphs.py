@@ -3,6 +3,7 @@
 A small ResNet's update is hundreds of kernels that each take less time than Python needs to launch one.
 """
 
+import gc
 import warnings
 from collections.abc import Callable
 
@@ -14,11 +15,7 @@ REHEARSALS = 3  # they let cuDNN choose its kernels and the optimiser allocate i
 
 
 def recorded_update(loop: Loop, stream: torch.cuda.Stream) -> Callable[[], None]:
-    """`loop.update` as a graph, or as it is if it cannot be one. `stream` must be the current stream.
-
-    Every graph is recorded on the stream that will replay it. Graphs recorded on one stream would share
-    cuBLAS's workspace, and corrupt each other when run at once.
-    """
+    """`loop.update` as a graph, or as it is if it cannot be one. `stream` must be the current stream."""
     loop.rehearse(REHEARSALS)
     if _waits_for_gpu(loop):
         warnings.warn(
@@ -31,13 +28,20 @@ def recorded_update(loop: Loop, stream: torch.cuda.Stream) -> Callable[[], None]
         if "capturable" in group:
             group["capturable"] = True  # set earlier, it makes Adam warn about every step outside a graph
     graph = torch.cuda.CUDAGraph()
+    collecting = gc.isenabled()
+    gc.collect()
+    gc.disable()  # freeing a dead graph during a recording would break that recording
     try:
         # Other threads, such as a DataLoader's, may go on using CUDA meanwhile.
         with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
             loop.update()
     except RuntimeError as error:
-        error.add_note("Recording a CUDA graph failed. Set JUMPBOARD_TUNING=plain to train without one.")
-        raise
+        raise RuntimeError(
+            f"Recording a CUDA graph failed ({error}). Set JUMPBOARD_TUNING=plain to train without one."
+        ) from error
+    finally:
+        if collecting:
+            gc.enable()
     return graph.replay
 
 

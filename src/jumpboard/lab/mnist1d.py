@@ -9,6 +9,7 @@ import random
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from filelock import FileLock
 
 from jumpboard.lab.examples import Examples
 from jumpboard.lab.files import written_atomically
-from jumpboard.lab.workspace import Workspace
+from jumpboard.lab.workspace import Workspace, current_workspace
 from jumpboard.limits import require_size
 
 LENGTH = 40
@@ -26,8 +27,7 @@ SAMPLES = 5  # disjoint training sets
 COUNTS = {"mnist1d": (16_000, 10_000, 60_000, 100_000), "toy1d": (200, 200, 800, 400)}
 
 
-@dataclass(frozen=True)
-class SignalSplits:
+class SignalSplits(NamedTuple):
     """Four disjoint parts: to train on, to make choices on, to probe and grow on, and to report on."""
 
     train: Examples
@@ -42,7 +42,7 @@ class SignalData:
 
     Samples of one size are disjoint. The first five each begin a set of 16,000, and later ones take what
     those leave, so there are 80 samples of 1,000.
-    "toy1d" is a small draw that is never written to disk, for testing studies.
+    "toy1d" is a small draw that is never written to disk, for testing experiments.
     """
 
     name: str
@@ -62,11 +62,12 @@ class SignalData:
     def classes(self) -> int:
         return 10
 
-    def for_training(self) -> "SignalData":
-        return self
+    def toy(self) -> "SignalData":
+        return SignalData("toy1d", min(self.train, 200), self.sample % SAMPLES)
 
-    def load(self, workspace: Workspace) -> SignalSplits:
+    def load(self, workspace: Workspace | None = None) -> SignalSplits:
         """Signals of shape (count, 40) on the workspace's device. They are shared: do not write to them."""
+        workspace = workspace or current_workspace()
         most, *others = COUNTS[self.name]
         count = SAMPLES * most + sum(others)
         pool = (

@@ -1,7 +1,7 @@
 """How a model is trained."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -46,6 +46,11 @@ class Recipe:
                 raise ValueError(
                     f"There is no {name} {getattr(self, name)!r}; choose from {', '.join(choices)}."
                 )
+
+    def toy(self) -> "Recipe":
+        """A dozen updates on toy data."""
+        epochs, steps = self.epochs and min(self.epochs, 3), self.steps and min(self.steps, 12)
+        return replace(self, epochs=epochs, steps=steps, batch_size=min(self.batch_size, 32))
 
     def steps_an_epoch(self, examples: int) -> int:
         return max(1, examples // self.batch_size)

@@ -1,69 +1,63 @@
-"""Save a model in training now and then, so that a run that was stopped or killed goes on where it was."""
+"""The saved states of one training, so that it goes on where it was stopped, killed or last asked for."""
 
-import hashlib
 import time
 from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from jumpboard.lab.loop import Job, Loop
+from jumpboard.lab.loop import Loop
 from jumpboard.lab.saving import load_tensors, save_tensors
+from jumpboard.lab.workspace import Workspace
 
 TRAINING_PER_SAVING = 20  # an epoch's end is skipped while saving would take over a twentieth of the time
 
 
-class Bookmark:
-    """The file in `folder` that holds one loop's state."""
+class Bookmarks:
+    """`folder` holds `STEP.pt` for each step that was asked for, and the state on the way to `stop`."""
 
-    def __init__(self, loop: Loop, folder: Path) -> None:
-        self.loop, self.path, self.due = loop, folder / f"{_fingerprint(loop.job)}.pt", 0.0
+    def __init__(self, folder: Path, stop: int, workspace: Workspace) -> None:
+        self.folder, self.stop, self.workspace, self.due = folder, stop, workspace, 0.0
+        self.final, self.latest = folder / f"{stop}.pt", folder / f"towards-{stop}.pt"
 
-    def restore(self) -> None:
+    @property
+    def is_due(self) -> bool:
+        return time.perf_counter() > self.due
+
+    def restore(self, loop: Loop) -> None:
         """Values are copied in place, since a CUDA graph has recorded where they live."""
-        if not self.path.exists() or (saved := load_tensors(self.path)) is None:
+        earlier = sorted((int(path.stem), path) for path in self.folder.glob("[0-9]*.pt"))
+        paths = [*(path for step, path in earlier if step < self.stop), self.latest]
+        saved = next(filter(None, (load_tensors(path) for path in reversed(paths) if path.exists())), None)
+        if saved is None:
             return
-        if not self.loop.optimiser.state:
-            self.loop.rehearse(1)
-        with torch.no_grad():
-            for tensor, value in zip(self._tensors(), saved["tensors"], strict=True):
-                tensor.copy_(value)
-        self.loop.generator.set_state(saved["order"])
-        torch.set_rng_state(saved["dropout"][0])
-        if (device := self.loop.device).type != "cpu":
-            torch.get_device_module(device).set_rng_state(saved["dropout"][1], device)
+        if not loop.optimiser.state:
+            loop.rehearse(1)
+        loop.model.load_state_dict(saved["weights"])
+        for tensor, value in zip(_progress(loop), saved["progress"], strict=True):
+            tensor.copy_(value)
+        loop.generator.set_state(saved["order"])
+        torch.set_rng_state(saved["dropout"]["cpu"])
+        if loop.device.type != "cpu" and (state := saved["dropout"].get(loop.device.type)) is not None:
+            torch.get_device_module(loop.device).set_rng_state(state, loop.device)
 
-    def save(self) -> None:
-        start, device = time.perf_counter(), self.loop.device
-        dropout = [torch.get_rng_state()]
-        dropout += [] if device.type == "cpu" else [torch.get_device_module(device).get_rng_state(device)]
-        tensors = [tensor.detach().cpu() for tensor in self._tensors()]
-        save_tensors(
-            self.path, {"tensors": tensors, "order": self.loop.generator.get_state(), "dropout": dropout}
-        )
+    def save(self, loop: Loop, path: Path) -> None:
+        start, device = time.perf_counter(), loop.device
+        dropout = {"cpu": torch.get_rng_state()}
+        if device.type != "cpu":
+            dropout[device.type] = torch.get_device_module(device).get_rng_state(device)
+        is_over = int(loop.step) == loop.total_steps
+        progress = [] if is_over else [tensor.detach().cpu() for tensor in _progress(loop)]
+        state = {"progress": progress, "order": loop.generator.get_state(), "dropout": dropout}
+        save_tensors(path, {"weights": loop.model.state_dict(), **state})
+        self.workspace.saves.append(path)
         self.due = start + TRAINING_PER_SAVING * (time.perf_counter() - start)
 
-    def save_if_due(self) -> None:
-        if time.perf_counter() > self.due:
-            self.save()
-
-    def remove(self) -> None:
-        self.path.unlink(missing_ok=True)
-
-    def _tensors(self) -> list[Tensor]:
-        loop = self.loop
-        moments = [x for p in loop.parameters for x in loop.optimiser.state.get(p, {}).values()]
-        return [*loop.parameters, *loop.model.buffers(), *moments, loop.plan, loop.step, loop.losses]
+    def finish(self, loop: Loop) -> None:
+        self.save(loop, self.final)
+        self.latest.unlink(missing_ok=True)
 
 
-def _fingerprint(job: Job) -> str:
-    """A hash of the recipe, the seed, the loss's name, the starting weights and a sample of the examples."""
-    sample = job.examples[:: max(1, len(job.examples) // 64)]
-    trainable = [parameter.requires_grad for parameter in job.model.parameters()]
-    loss = getattr(job.loss_fn, "__qualname__", type(job.loss_fn).__name__)
-    digest = hashlib.sha256(
-        repr((job.model, trainable, job.recipe, job.seed, loss, len(job.examples))).encode()
-    )
-    for tensor in (*job.model.parameters(), *job.model.buffers(), sample.x, sample.y):
-        digest.update(tensor.detach().cpu().float().numpy().tobytes())
-    return digest.hexdigest()[:16]
+def _progress(loop: Loop) -> list[Tensor]:
+    moments = [x for p in loop.parameters for x in loop.optimiser.state.get(p, {}).values()]
+    return [*moments, loop.plan, loop.step, loop.losses]

@@ -1,21 +1,25 @@
 """One trainer for the CPU, CUDA and Apple GPUs."""
 
-import gc
-import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 
 import torch
 from torch import nn
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from jumpboard.lab.evaluation import device_of
 from jumpboard.lab.examples import Examples
-from jumpboard.lab.lanes import EpochHook, open_lanes, rounds
-from jumpboard.lab.loop import Job, Training
+from jumpboard.lab.graphs import recorded_update
+from jumpboard.lab.loop import Job, Loop, Training
 from jumpboard.lab.losses import LossFunction, cross_entropy
 from jumpboard.lab.recipe import Recipe
+from jumpboard.lab.resuming import Bookmarks
+from jumpboard.lab.seeding import seeded
 from jumpboard.lab.tuning import Tuning, default_tuning
-from jumpboard.lab.workspace import OutOfTime, Workspace
+from jumpboard.lab.workspace import ACTIVE, OutOfTime, Workspace
+
+EpochHook = Callable[[nn.Module, int], object]
 
 
 def train(
@@ -30,65 +34,70 @@ def train(
 ) -> Training:
     """Train a copy of `model`: those of its parameters that require a gradient.
 
-    Without a workspace, training takes the plain path where the model is, with no progress bar and no time
-    limit. `after_epoch(model, epochs_done)` sees the copy in evaluation mode.
+    It never rounds to bfloat16, in which a new block's first updates would vanish. In an experiment, or with
+    a `workspace`, it trains on that device and stops at that deadline. Otherwise it takes the plain path
+    where the model is. `after_epoch(model, epochs_done)` sees the copy in evaluation mode.
     """
+    workspace = workspace or ACTIVE.get()
+    tuning = replace(default_tuning(workspace.device), bfloat16=False) if workspace else Tuning()
     job = Job(model, examples, recipe, seed, loss_fn)
-    if workspace is None:
-        return train_many([job], Workspace(device_of(model)), after_epoch=after_epoch, tuning=Tuning())[0]
-    return train_many([job], workspace, after_epoch=after_epoch)[0]
+    return run_job(job, workspace or Workspace(device_of(model)), tuning, after_epoch=after_epoch)
 
 
-def train_many(
-    jobs: Sequence[Job],
+def run_job(
+    job: Job,
     workspace: Workspace,
+    tuning: Tuning,
     *,
     after_epoch: EpochHook | None = None,
-    tuning: Tuning | None = None,
-) -> list[Training]:
-    """Train a copy of each job's model: several at once on CUDA, and fewer if those do not fit in memory."""
-    tuning = tuning or default_tuning(workspace.device)
-    # Dropout draws from the device's one generator, so only a model that trains alone keeps its own seed.
-    at_once = 1 if any(_has_dropout(job.model) for job in jobs) else tuning.at_once
-    results: list[Training] = []
-    while group := jobs[len(results) : len(results) + at_once]:
-        try:
-            results += _train_together(group, workspace, tuning, after_epoch)
-            continue
-        except torch.OutOfMemoryError:
-            if len(group) == 1:
-                raise
-        # Out here the traceback is gone, and with it the last reference to the models that did not fit.
-        gc.collect()
-        torch.cuda.empty_cache()
-        at_once = len(group) // 2
-        warnings.warn(
-            f"{len(group)} models at once do not fit in the GPU's memory, so {at_once} will train at a time.",
-            stacklevel=2,
-        )
-    return results
-
-
-def _train_together(
-    jobs: Sequence[Job], workspace: Workspace, tuning: Tuning, after_epoch: EpochHook | None
-) -> list[Training]:
+    bookmarks: Bookmarks | None = None,
+) -> Training:
+    """Launch the updates. The host waits for the device only at the end of an epoch."""
     workspace.check_time()
-    # A hook would miss the epochs before the stop, so such a run starts again.
-    bookmarks = workspace.cache / "unfinished" if workspace.resumable and not after_epoch else None
-    with open_lanes(jobs, workspace.device, tuning, bookmarks) as lanes:
-        turns = rounds(lanes, after_epoch)
-        if workspace.progress:
-            turns = iter(tqdm(turns, "training", max(lane.loop.total_steps for lane in lanes), leave=False))
-        for _ in turns:
-            if workspace.is_out_of_time:
-                for lane in lanes:
-                    lane.save()
+    with _ready(job, workspace.device, tuning) as (loop, update):
+        if bookmarks:
+            bookmarks.restore(loop)
+        start, stop = int(loop.step), bookmarks.stop if bookmarks else loop.total_steps
+        hidden = not workspace.progress
+        for step in tqdm(range(start, stop), "training", stop, False, initial=start, disable=hidden, delay=2):
+            epoch, within = divmod(step, loop.steps_an_epoch)
+            if not within:
+                loop.plan_epoch()
+            update()
+            if within + 1 == loop.steps_an_epoch or step + 1 == stop:
+                if not loop.losses[step - within : step + 1].isfinite().all():
+                    break
+                if after_epoch:
+                    after_epoch(loop.model.eval(), epoch + 1)
+                    loop.set_training_mode()
+                if bookmarks and step + 1 < stop and bookmarks.is_due:
+                    bookmarks.save(loop, bookmarks.latest)
+            if step + 1 < stop and workspace.is_out_of_time:
+                if bookmarks:
+                    bookmarks.save(loop, bookmarks.latest)
                 raise OutOfTime
-    for lane in lanes:
-        if lane.bookmark:
-            lane.bookmark.remove()
-    return [lane.loop.result() for lane in lanes]
+        result = loop.result()
+        if bookmarks and not result.diverged:
+            bookmarks.finish(loop)
+    return result
 
 
-def _has_dropout(model: nn.Module) -> bool:
-    return any("Dropout" in type(layer).__name__ and getattr(layer, "p", 1) > 0 for layer in model.modules())
+@contextmanager
+def _ready(job: Job, device: torch.device, tuning: Tuning) -> Iterator[tuple[Loop, Callable[[], None]]]:
+    """A loop and its update. However the block ends, the device has finished with them."""
+    with seeded(job.seed, device), torch.enable_grad(), ExitStack() as stack:
+        loop = Loop(job, device, bfloat16=tuning.bfloat16)
+        if tuning.compile:
+            torch.compiler.reset()  # or it would give up after eight architectures
+            loop.batch_loss = torch.compile(loop.batch_loss, dynamic=False)
+        if not (device.type == "cuda" and tuning.graph and loop.total_steps):
+            yield loop, loop.update
+            return
+        stack.enter_context(torch.cuda.device(device))
+        stack.callback(torch.cuda.synchronize, device)
+        stack.callback(setattr, torch.backends.cudnn, "benchmark", torch.backends.cudnn.benchmark)
+        torch.backends.cudnn.benchmark = True
+        stream = torch.cuda.Stream(device)  # the default stream cannot record a graph
+        stream.wait_stream(torch.cuda.current_stream(device))
+        stack.enter_context(torch.cuda.stream(stream))
+        yield loop, recorded_update(loop, stream)

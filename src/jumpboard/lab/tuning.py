@@ -12,7 +12,6 @@ LEVELS = ("plain", "tuned", "compiled")
 class Tuning:
     """The defaults are the plain path. No option changes the batches or the learning rates."""
 
-    at_once: int = 1  # models in training together, on a CUDA stream each
     bfloat16: bool = False
     graph: bool = False  # replay each update as one CUDA graph
     compile: bool = False
@@ -26,4 +25,4 @@ def default_tuning(device: torch.device) -> Tuning:
     if device.type != "cuda" or level == "plain":
         return Tuning()
     has_bfloat16 = torch.cuda.get_device_capability(device) >= (8, 0)  # older cards emulate it, slowly
-    return Tuning(at_once=4, bfloat16=has_bfloat16, graph=True, compile=level == "compiled")
+    return Tuning(bfloat16=has_bfloat16, graph=True, compile=level == "compiled")

@@ -3,22 +3,27 @@
 import math
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 
 
-class OutOfTime(Exception):
-    """The time allowed ran out in the middle of a run."""
+class OutOfTime(BaseException):
+    """The time allowed ran out in the middle of a run. Like Ctrl-C, it passes `except Exception`."""
 
 
 def cache_folder() -> Path:
     """The home of downloads, checkpoints and, by default, the reader's own records."""
     if given := os.environ.get("JUMPBOARD_CACHE"):
         return Path(given).expanduser()
-    import platformdirs  # a bare PyTorch image lacks it
-
+    try:
+        import platformdirs
+    except ImportError:  # as on a bare PyTorch image, which is Linux
+        return Path("~/.cache/jumpboard").expanduser()
     return platformdirs.user_cache_path("jumpboard")
 
 
@@ -36,7 +41,7 @@ class Workspace:
     cache: Path = field(default_factory=cache_folder)
     deadline: float = math.inf  # on the clock of time.time()
     progress: bool = False
-    resumable: bool = False  # whether models in training are saved to the cache, to go on after a stop
+    saves: list[Path] = field(default_factory=list, compare=False)  # checkpoints written, for the report
 
     @property
     def is_out_of_time(self) -> bool:
@@ -46,3 +51,20 @@ class Workspace:
         """Every long loop calls this, so that a study stops when it was asked to."""
         if self.is_out_of_time:
             raise OutOfTime
+
+    @contextmanager
+    def activated(self) -> Iterator[None]:
+        """Within the block, data, training and evaluation use this workspace unless they are given one."""
+        token = ACTIVE.set(self)
+        try:
+            yield
+        finally:
+            ACTIVE.reset(token)
+
+
+ACTIVE: ContextVar[Workspace | None] = ContextVar("workspace", default=None)
+
+
+def current_workspace() -> Workspace:
+    """That of the run in progress; outside one, the best device with no time limit."""
+    return ACTIVE.get() or Workspace()

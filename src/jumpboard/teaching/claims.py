@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from jumpboard.lab.statistics import Interval
-from jumpboard.runs.store import book_store
+from jumpboard.lab.store import book_store
 from jumpboard.teaching.outputs import publish
 from jumpboard.teaching.reader import is_attended
 

@@ -1,1 +1,0 @@
-"""Running and storing: specifications, the store, checkpoints, the runner and its workers."""
