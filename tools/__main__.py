@@ -11,7 +11,6 @@ from collections.abc import Sequence
 
 from tools import BUILD, ROOT, notebooks, site
 from tools.claims_page import write_claims_page
-from tools.public_names import write_promised
 from tools.student import write_student_edition
 
 
@@ -26,39 +25,22 @@ def render(options: argparse.Namespace) -> None:
 
 
 def refresh(options: argparse.Namespace) -> None:
-    """Rewrite the stale notebooks, or the named ones, and the lists made from them."""
+    """Rewrite the stale notebooks, or the named ones, and the list of claims."""
     paths = notebooks.notebook_paths(options.chapters)
     chosen = [path for path in paths if options.chapters or notebooks.is_stale(notebooks.read(path))]
     notebooks.execute_all((path, path) for path in chosen)
     write_claims_page()
-    if not options.chapters:
-        write_promised()
 
 
 def gpu(options: argparse.Namespace) -> None:
-    """Record every missing run into the book and refresh it; or train one chapter's study into your store."""
-    if not options.chapter:
-        from jumpboard.lab.workspace import Workspace  # slow to import
-        from jumpboard.lab.runner import deadline_after
-        from jumpboard.lab.store import book_store, own_store
-        from tools.gpu import record_all
+    """Run the chapters' GPU plans under papermill: all into the book, or one chapter's into your store."""
+    from tools.gpu import run_book, run_chapter  # PyTorch is slow to import
 
-        store = own_store() if options.size == "toy" else book_store()
-        left = record_all(
-            options.size, store, Workspace(deadline=deadline_after(options.minutes), progress=True)
-        )
-        try:
-            refresh(argparse.Namespace(chapters=[]))
-        finally:
-            print(left)
+    if options.chapter:
+        print(f"Open {run_chapter(options.chapter, options.minutes or 10, options.size)} in JupyterLab")
         return
-    (source,) = notebooks.notebook_paths([options.chapter])
-    if not any(notebooks.marked_outputs(notebooks.read(source), "study")):
-        raise ValueError(f"{options.chapter} has no study to train: all of it runs live.")
-    target = BUILD / "gpu" / source.name
-    parameters = {"scale": "gpu", "minutes": options.minutes or 10, "size": options.size}
-    notebooks.papermill(source, target, parameters, quiet=False)
-    print(f"Open {target} in JupyterLab")
+    print(run_book(options.minutes, options.size))
+    refresh(argparse.Namespace(chapters=[]))
 
 
 def lab(options: argparse.Namespace) -> None:
@@ -117,7 +99,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     commands.choices["gpu"].add_argument(
         "--minutes", type=float, help="default: 10 for a chapter, and no limit for all"
     )
-    commands.choices["gpu"].add_argument("--size", choices=("full", "short", "toy"), default="full")
+    commands.choices["gpu"].add_argument("--size", choices=("full", "toy"), default="full")
     options = parser.parse_args(argv)
     try:
         options.action(options)

@@ -1,6 +1,5 @@
 """Execute the notebooks with papermill, and tell when a stored one is stale."""
 
-import ast
 import hashlib
 import json
 import os
@@ -8,7 +7,6 @@ import re
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -26,8 +24,6 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 FOLDED_TAGS = {"hide-input", "remove-input", "hide-cell"}
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 MAX_AT_ONCE = 4
-PACKAGE = ROOT / "src" / "jumpboard"
-_PARSING = threading.Lock()  # before Python 3.11.5, ast.parse can fail if two threads run it at once
 
 
 def notebook_paths(names: Iterable[str] = (), folder: Path = BOOK) -> list[Path]:
@@ -63,7 +59,7 @@ def write(notebook: NotebookNode, path: Path) -> None:
 
 
 def marked_outputs(notebook: NotebookNode, kind: str) -> Iterator[tuple[dict[str, Any], NotebookNode]]:
-    """The facts and the output of each `figure`, `claim` or `study` that the teaching kit displayed."""
+    """The facts and the output of each `figure`, `claim` or `text` that the teaching kit displayed."""
     for cell in notebook.cells:
         for output in cell.get("outputs", []):
             facts = output.get("metadata", {}).get("jumpboard", {})
@@ -80,44 +76,15 @@ def code_of(notebook: NotebookNode) -> str:
     return re.sub(r"(?m)^%.*", "", "\n".join(c.source for c in notebook.cells if c.cell_type == "code"))
 
 
-def fingerprint(notebook: NotebookNode, results: Path = BOOK / "results", package: Path = PACKAGE) -> str:
-    """A hash of the notebook's cells, of the records that it draws and of the modules that it runs."""
-    studies = sorted({facts["study"] for facts, _ in marked_outputs(notebook, "study")})
+def fingerprint(notebook: NotebookNode, results: Path = BOOK / "results") -> str:
+    """A hash of the notebook's cells and of the records it draws. nbval and the claims guard the rest."""
+    studies = sorted(set(re.findall(r'\b(?:Experiment|book_runs)\(\s*"([\w-]+)"', code_of(notebook))))
     records = [path for study in studies for path in sorted((results / study).glob("*.json"))]
-    imported = [
-        *_imports(code_of(notebook)),
-        *(f"jumpboard.studies.{study}" for study in studies),
-    ]
-    return _hash([json.dumps(cells_of(notebook)), *_texts([*records, *modules_behind(imported, package)])])
+    return _hash([json.dumps(cells_of(notebook)), *_texts(records)])
 
 
-def modules_behind(names: Iterable[str], package: Path = PACKAGE) -> list[Path]:
-    """The package's files that importing `names` runs."""
-    found: set[Path] = set()
-    waiting = [name.split(".") for name in names]
-    while waiting:
-        first, *rest = waiting.pop()
-        if first != package.name:
-            continue
-        waiting += [[first, *rest[:-1]]] if rest else []
-        for path in package.joinpath(*rest, "__init__.py"), package.joinpath(*rest).with_suffix(".py"):
-            if path.exists() and path not in found:
-                found.add(path)
-                waiting += [name.split(".") for name in _imports(path.read_text(encoding="utf-8"))]
-    return sorted(found, key=Path.as_posix)
-
-
-def _imports(code: str) -> Iterator[str]:
-    for node in ast.walk(ast.parse(code)):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            yield from (prefix + alias.name for alias in node.names)
-
-
-def is_stale(notebook: NotebookNode, results: Path = BOOK / "results", package: Path = PACKAGE) -> bool:
-    return notebook.metadata.get("jumpboard", {}).get("fingerprint") != fingerprint(
-        notebook, results, package
-    )
+def is_stale(notebook: NotebookNode, results: Path = BOOK / "results") -> bool:
+    return notebook.metadata.get("jumpboard", {}).get("fingerprint") != fingerprint(notebook, results)
 
 
 def requirements_fingerprint() -> str:
@@ -126,7 +93,12 @@ def requirements_fingerprint() -> str:
 
 
 def papermill(
-    source: Path, target: Path, parameters: dict[str, Any] | None = None, *, quiet: bool = True
+    source: Path,
+    target: Path,
+    parameters: dict[str, Any] | None = None,
+    *,
+    quiet: bool = True,
+    results: Path | None = None,
 ) -> NotebookNode:
     """Execute in an empty folder, so that no notebook comes to rely on its working directory."""
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -135,7 +107,8 @@ def papermill(
         command += ["--kernel", "python3", "--no-request-save-on-cell-execute"]
         if parameters:
             command += ["--parameters_yaml", json.dumps(parameters)]
-        environment = os.environ | ONE_THREAD if quiet else None
+        environment = os.environ | (ONE_THREAD if quiet else {})
+        environment |= {"JUMPBOARD_RESULTS": str(results)} if results else {}
         done = subprocess.run(command, env=environment, capture_output=quiet, text=True, errors="replace")
     if done.returncode:
         details = (done.stderr or "").rpartition("PapermillExecutionError")[2][-3000:]
@@ -146,10 +119,9 @@ def papermill(
 def execute(source: Path, target: Path) -> None:
     """Run at `laptop` scale, and write the tidy result only if every cell passed."""
     start = time.perf_counter()
-    with tempfile.TemporaryDirectory() as folder:
-        notebook = papermill(source, Path(folder) / source.name)
-    with _PARSING:
-        write(tidy(notebook), target)
+    with tempfile.TemporaryDirectory() as folder:  # with an empty store, so that only the book's runs show
+        notebook = papermill(source, Path(folder) / source.name, results=Path(folder) / "results")
+    write(tidy(notebook), target)
     print(f"executed {source.name} in {time.perf_counter() - start:.0f} s", flush=True)
 
 

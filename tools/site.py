@@ -30,7 +30,7 @@ def copy_sources(target: Path) -> Path:
 
 
 def execute_and_render() -> Path:
-    """Execute each notebook whose cells, records or package changed since the last build, then render."""
+    """Execute each notebook whose cells or records changed since the last build, then render."""
     cache = EXECUTED / notebooks.requirements_fingerprint()
     for other in EXECUTED.glob("*"):
         if other != cache:

@@ -14,7 +14,7 @@ from sphinx.application import Sphinx
 from sphinx.config import Config
 
 from tools.notebooks import marked_outputs, notebook_paths, read
-from tools.public_names import public_names
+from tools.public_names import API_LINE, names_in
 from tools.slides import write_decks
 from tools.source_archive import write_source_archive
 
@@ -50,12 +50,10 @@ def borrow_figures(app: Sphinx, doctree: nodes.document) -> None:
 
 
 def list_public_names(app: Sphinx, page: str, source: list[str]) -> None:
-    """A line `% api: PACKAGE` becomes a summary of that package's public names, and then their docstrings."""
+    """A line `% api: NAME ...` becomes a summary of those names, and then their docstrings."""
 
     def reference(match: re.Match[str]) -> str:
-        found = {
-            name: pkgutil.resolve_name(name) for name in public_names() if name.startswith(f"{match[1]}.")
-        }
+        found = {name: pkgutil.resolve_name(name) for name in names_in(match[1])}
         found = {name: value for name, value in found.items() if not inspect.ismodule(value)}
         lines = [".. currentmodule:: None", "", ".. autosummary::", "   :nosignatures:", ""]
         lines += [f"   ~{name}" for name, value in found.items() if callable(value)]
@@ -66,7 +64,7 @@ def list_public_names(app: Sphinx, page: str, source: list[str]) -> None:
                 lines += ["", f".. {'autofunction' if callable(value) else 'py:data'}:: {name}"]
         return "\n".join(["```{eval-rst}", *lines, "```"])
 
-    source[0] = re.sub(r"(?m)^% api: (\S+)$", reference, source[0])
+    source[0] = API_LINE.sub(reference, source[0])
 
 
 def keep_bars(app: Sphinx, what: str, name: str, value: Any, options: Any, lines: list[str]) -> None:

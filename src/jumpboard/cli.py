@@ -104,7 +104,7 @@ def _run(options: argparse.Namespace, store: Path) -> int:
         print(f"Started {len(jobs)} workers, with logs in {workers.logs(worker)}", flush=True)
         ending = Ending("time" if options.minutes else "", workers.wait_for(jobs))
     else:
-        ending = carry_out(tasks, Workspace(device, deadline=deadline, progress=True))
+        ending = carry_out(tasks, Workspace(device, deadline=deadline, progress=sys.stderr.isatty()))
     for failure in dict.fromkeys(ending.failures):
         _say(failure)
     tasks = worker.tasks()

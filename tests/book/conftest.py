@@ -10,12 +10,25 @@ from playwright.sync_api import sync_playwright
 
 from tools import site
 
+CACHE = os.environ.get("JUMPBOARD_TEST_CACHE")
+
 
 @pytest.fixture(scope="session")
-def html(tmp_path_factory):
-    """The site, built with warnings as errors, once for all of pytest's workers."""
+def shared(tmp_path_factory):
+    """One folder for all of pytest's workers."""
     base = tmp_path_factory.getbasetemp()
-    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
+@pytest.fixture(scope="session")
+def shared_cache(shared):
+    """MNIST-1D takes minutes to make, so it is made once, or kept in `JUMPBOARD_TEST_CACHE`."""
+    return CACHE or shared / "cache"
+
+
+@pytest.fixture(scope="session")
+def html(shared):
+    """The site, built with warnings as errors."""
     with FileLock(shared / "site.lock"):
         if not (shared / "site.log").exists():
             (shared / "site.log").write_text("failed")

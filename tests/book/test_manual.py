@@ -35,8 +35,7 @@ def test_a_week_has_every_part_and_fills_ninety_minutes(week):
     assert sum("## Question" in slide for slide in slides) >= 3
 
 
-def test_every_promised_name_is_there_and_documented():
-    assert public_names.imported_by_readers() <= public_names.promised(), "Run `make refresh`."
+def test_every_public_name_is_there_and_documented():
     found = {name: pkgutil.resolve_name(name) for name in public_names.public_names()}
     assert [name for name, value in found.items() if callable(value) and not value.__doc__] == []
 

@@ -10,13 +10,13 @@ from collections import Counter
 
 import pytest
 
-from jumpboard import studies
+from jumpboard.lab.chapters import studies_in
 from jumpboard.teaching import checks
 from tools import BOOK, claims_page, notebooks
 
 PATHS = notebooks.notebook_paths()
 NOTEBOOKS = {path.stem: notebooks.read(path) for path in PATHS}
-CHAPTERS = [name for name in NOTEBOOKS if name not in ("start-here", "speed")]
+CHAPTERS = [name for name in NOTEBOOKS if name not in ("start-here",)]
 every_notebook = pytest.mark.parametrize("name", NOTEBOOKS)
 every_chapter = pytest.mark.parametrize("name", CHAPTERS)
 
@@ -60,7 +60,8 @@ def test_the_outputs_are_current(name):
 @every_notebook
 def test_it_is_committed_small_and_at_laptop_scale(name):
     (parameters,) = tagged(name, "parameters")
-    assert parameters.source.startswith('scale = "laptop"')
+    assert [parameters] == tagged(name, "settings"), "papermill's values must come after every setting."
+    assert not tagged(name, "experiment") or parameters.source.startswith('scale = "laptop"')
     assert not tagged(name, "injected-parameters")
     assert (BOOK / f"{name}.ipynb").stat().st_size < 1.5e6
 
@@ -95,7 +96,9 @@ def test_each_exercise_has_a_hint_a_cell_to_work_in_and_a_solution(name):
 
 @every_notebook
 def test_the_visible_cells_stand_alone_and_compute_what_the_claims_check(name):
-    code = "\n".join(cell.source for cell in code_cells(name) if not is_folded(cell))
+    code = "\n".join(
+        cell.source for cell in code_cells(name) if not is_folded(cell) or cell in tagged(name, "setup")
+    )
     checks = [
         ast.unparse(keyword.value)
         for cell in tagged(name, "hide-input")
@@ -120,7 +123,9 @@ def test_the_visible_cells_stand_alone_and_compute_what_the_claims_check(name):
 
 @every_chapter
 def test_the_visible_cells_are_short_narrow_and_about_half_of_the_code(name):
-    cells = [cell for cell in code_cells(name) if "solution" not in cell.metadata.get("tags", [])]
+    cells = [
+        cell for cell in code_cells(name) if not {"solution", "setup"} & set(cell.metadata.get("tags", []))
+    ]
     shown = [cell.source for cell in cells if not is_folded(cell)]
     assert [source for source in shown if "import " not in source and len(lines(source)) > 18] == []
     assert [line for source in shown for line in lines(source) if len(line) > 80] == []
@@ -163,9 +168,25 @@ def test_a_figures_name_belongs_to_one_chapter():
     assert sum(map(len, names)) == len(set().union(*names))
 
 
-def test_every_study_is_drawn():
-    marked = (notebooks.marked_outputs(notebook, "study") for notebook in NOTEBOOKS.values())
-    assert {facts["study"] for outputs in marked for facts, _ in outputs} == set(studies.NAMES)
+@every_notebook
+def test_experiments_stand_in_visible_cells_and_are_drawn(name):
+    cells, code = tagged(name, "experiment"), notebooks.code_of(NOTEBOOKS[name])
+    assert not any(map(is_folded, cells))
+    assert studies_in([cell.source for cell in cells]) == studies_in([code])
+    assert code.count("Experiment(") == code.count(".runs(scale, minutes, size")
+
+
+@every_chapter
+def test_it_opens_with_a_picture_and_keeps_to_a_few_claims(name):
+    cells = NOTEBOOKS[name].cells
+    first_shown = next(
+        at for at, cell in enumerate(cells) if cell.cell_type == "code" and not is_folded(cell)
+    )
+    assert any(
+        "image/png" in o.get("data", {}) for cell in cells[:first_shown] for o in cell.get("outputs", [])
+    )
+    claims = [facts["claim"] for facts, _ in notebooks.marked_outputs(NOTEBOOKS[name], "claim")]
+    assert 1 <= len([key for key in claims if not key.endswith("-book-gpu")]) <= 6
 
 
 def test_the_claims_page_is_current():

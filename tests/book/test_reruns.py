@@ -1,7 +1,13 @@
-"""Every chapter again: with a student's settings, and at `gpu` scale with full-size records to draw."""
+"""Every chapter again: as its prompts ask, with settings at their edges, and with other runs to draw.
+
+`settings/CHAPTER.toml` has a table `[[edges]]` for each set of other settings. Its `promises` hold one
+expression for each "Change this and rerun", which must be true after the change and false without it.
+"""
 
 import re
 import shutil
+import subprocess
+import sys
 import tomllib
 from dataclasses import replace
 from pathlib import Path
@@ -9,77 +15,117 @@ from pathlib import Path
 import pytest
 from nbformat import v4
 
-from jumpboard import studies
-from jumpboard.lab.workspace import Workspace
-from jumpboard.lab.inventory import inventory
-from jumpboard.lab.runner import run_study
+from jumpboard.lab import chapters
+from jumpboard.lab.runner import carry_out
 from jumpboard.lab.spec import as_json
 from jumpboard.lab.store import book_store, own_store, write_record
+from jumpboard.lab.workspace import Workspace
 from tools import notebooks
 
-NOTEBOOKS = {path.stem: notebooks.read(path) for path in notebooks.notebook_paths()}
-DRAWN = {
-    name: {facts["study"] for facts, _ in notebooks.marked_outputs(notebook, "study")}
-    for name, notebook in NOTEBOOKS.items()
+PATHS = {path.stem: path for path in notebooks.notebook_paths()}
+RULES = {
+    path.stem: tomllib.loads(path.read_text(encoding="utf-8"))
+    for path in sorted(Path(__file__).with_name("settings").glob("*.toml"))
 }
-BROKEN_SENTENCE = re.compile(r"\bnan\b|\binf\b|\b(lowers|raises|falls|rises)( it)? by [−-]|about 0 ")
+PROMPT = re.compile(r"(?s)\{admonition\} Change this and rerun\n(.*?):::")
+BROKEN_SENTENCE = re.compile(
+    r"\bnan\b|\binf\b|\bundefined\b|\b(lowers|raises|falls|rises)( it)? by [−-]|about 0 "
+)
 
 
-def cell_tagged(notebook, tag):
-    return next((cell for cell in notebook.cells if tag in cell.metadata.get("tags", [])), None)
+def has_tag(cell, *tags):
+    return bool(set(tags) & set(cell.metadata.get("tags", [])))
 
 
-def rerun(notebook, folder, first_cell, parameters=None):
+def prompts(name):
+    """For each, the position of its cell and the settings that it names."""
+    return [
+        (at, re.findall(r"`(\w+ = [^`]+)`", text))
+        for at, cell in enumerate(notebooks.read(PATHS[name]).cells)
+        for text in PROMPT.findall(cell.source)
+    ]
+
+
+def rerun(name, folder, first_cell, parameters):
     """The sentences that the notebook displays, when `first_cell` has run before its own cells."""
+    notebook = notebooks.read(PATHS[name])
     notebook.cells.insert(0, v4.new_code_cell(first_cell))
     notebooks.write(notebook, folder / "source.ipynb")
     executed = notebooks.papermill(folder / "source.ipynb", folder / "executed.ipynb", parameters)
     outputs = [output for cell in executed.cells for output in cell.get("outputs", [])]
-    return [output.get("data", {}).get("text/markdown", "") for output in outputs]
+    return [output.get("data", {}).get("text/markdown") or output.get("text", "") for output in outputs]
+
+
+def test_every_notebook_with_settings_is_tried_with_others():
+    cells = {name: notebooks.read(path).cells for name, path in PATHS.items()}
+    assert set(RULES) == {name for name in PATHS if any(has_tag(cell, "settings") for cell in cells[name])}
+    assert all(rules["edges"] for rules in RULES.values())
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_each_prompt_keeps_its_promise(name):
+    cells, asked, promises = notebooks.read(PATHS[name]).cells, prompts(name), RULES[name].get("promises", [])
+    assert len(asked) == len(promises) and all(changes for _, changes in asked)
+
+    def program(changes, expected):
+        """The visible cells, with each promise checked where its prompt stands."""
+        lines = ["import matplotlib; matplotlib.use('Agg')"]
+        for at, cell in enumerate(cells[: max(place for place, _, _ in expected) + 1]):
+            is_shown = has_tag(cell, "setup") or not has_tag(cell, "work", *notebooks.FOLDED_TAGS)
+            lines += [cell.source] * (cell.cell_type == "code" and is_shown)
+            lines += changes * has_tag(cell, "settings")
+            lines += [
+                f"assert bool({text}) is {truth}, {text!r}" for place, text, truth in expected if place == at
+            ]
+        return "\n".join(lines)
+
+    pairs = list(zip(asked, promises, strict=True))
+    programs = [program(changes, [(at, promise, True)]) for (at, changes), promise in pairs]
+    programs += [program([], [(at, promise, False) for (at, _), promise in pairs])] if pairs else []
+    for code in programs:
+        done = subprocess.run([sys.executable, "-X", "utf8", "-"], input=code.encode(), capture_output=True)
+        assert done.returncode == 0, done.stderr.decode()[-2000:]
 
 
 @pytest.mark.parametrize(
-    "name", [name for name, found in NOTEBOOKS.items() if cell_tagged(found, "settings")]
+    ("name", "at"), [(name, at) for name, rules in RULES.items() for at in range(len(rules.get("edges", [])))]
 )
-def test_a_student_may_change_the_settings(name, tmp_path):
-    notebook = notebooks.read(notebooks.BOOK / f"{name}.ipynb")
-    settings, usual = cell_tagged(notebook, "settings"), {}
-    exec(settings.source, usual)
-    other = tomllib.loads((Path(__file__).with_name("settings") / f"{name}.toml").read_text(encoding="utf-8"))
+def test_settings_at_their_edges_give_sentences(name, at, tmp_path):
+    usual, other = {}, RULES[name]["edges"][at]
+    exec(next(cell for cell in notebooks.read(PATHS[name]).cells if has_tag(cell, "settings")).source, usual)
     assert other and all(usual[setting] != value for setting, value in other.items())
-    settings.source += "".join(f"\n{setting} = {value!r}" for setting, value in other.items())
-
     as_in_jupyterlab = "from jumpboard.teaching import claims\nclaims.is_attended = lambda: True"
-    sentences = rerun(notebook, tmp_path, as_in_jupyterlab)
-    assert [sentence for sentence in sentences if BROKEN_SENTENCE.search(sentence)] == []
+    assert [
+        text for text in rerun(name, tmp_path, as_in_jupyterlab, other) if BROKEN_SENTENCE.search(text)
+    ] == []
 
 
-def make_up_full_records(study, store):
-    """Give each missing full-size run the measurements of a toy run of its kind."""
-    toys = run_study(study, "toy", own_store(), Workspace())
-    assert toys.recorded and not toys.missing
-    if getattr(studies.load(study), "ON_A_CPU", False):
-        return
-    for at, spec in enumerate(inventory(study, "full", store).missing):
-        kind = spec.kind.replace("gpu ", "cpu ")  # A benchmark's kind names its device.
-        alike = [record for record in toys.recorded if record.spec["kind"] == kind]
-        assert alike, f"No toy run of `{study}` is of the kind {kind!r}."
-        made_up = replace(alike[at % len(alike)], key=spec.key, spec=as_json(spec), size="full")
-        write_record(store / study, made_up)
+def make_up_gpu_records(experiment, book):
+    """Give the runs of a first, coarse figure the measurements of toy runs."""
+    assert not carry_out(experiment.tasks("gpu", "toy", own_store()), Workspace()).failures
+    toys = [task.record for task in experiment.tasks("gpu", "toy", own_store())]
+    for at, task in enumerate(experiment.tasks("gpu", "full", book_store())):
+        if task.run.is_first and task.record is None:
+            made_up = replace(toys[at % len(toys)], key=task.spec.key, spec=as_json(task.spec), size="full")
+            write_record(book / experiment.study, made_up)
 
 
-@pytest.mark.parametrize("name", [name for name in NOTEBOOKS if DRAWN[name]])
+@pytest.mark.parametrize("name", chapters.cells_by_chapter())
 def test_gpu_records_break_no_chapter_and_the_readers_runs_are_drawn(name, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     book = Path(shutil.copytree(book_store(), tmp_path / "book"))
-    for study in DRAWN[name]:
-        make_up_full_records(study, book)
+    experiments = chapters.defined_by(chapters.cells_by_chapter()[name], name)
+    for experiment in experiments:
+        make_up_gpu_records(experiment, book)
+    toys = set(own_store().glob("*/*.json"))
 
     other_book = (
-        "import pathlib\nfrom jumpboard.teaching import recorded\n"
-        f"recorded.book_store = lambda: pathlib.Path({str(book)!r})"
+        "import pathlib\nfrom jumpboard.lab import experiment, tables\n"
+        f"experiment.book_store = tables.book_store = lambda: pathlib.Path({str(book)!r})\n"
+        "del experiment, tables"
     )
-    notebook = notebooks.read(notebooks.BOOK / f"{name}.ipynb")
-    sentences = rerun(notebook, tmp_path, other_book, {"scale": "gpu", "size": "toy"})
-    assert any("Your runs" in sentence for sentence in sentences)
-    assert not any("no recorded run" in sentence for sentence in sentences)
+    sentences = rerun(name, tmp_path, other_book, {"scale": "gpu", "size": "toy"})
+    for words in "Done: ", "**Your runs", "**Recorded on a GPU":
+        assert sum(words in sentence for sentence in sentences) >= len(experiments), words
+    assert [sentence for sentence in sentences if BROKEN_SENTENCE.search(sentence)] == []
+    assert set(own_store().glob("*/*.json")) == toys, "A later cell rebinds a name that an experiment uses."

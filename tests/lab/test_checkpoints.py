@@ -4,16 +4,16 @@ from dataclasses import replace
 
 import pytest
 import torch
+from jumpboard.runs import checkpoints
 
+from jumpboard.lab.checkpoints import checkpoint_path, train_missing, trained
 from jumpboard.lab.datasets import ImageData
+from jumpboard.lab.locks import claimed
 from jumpboard.lab.recipe import Recipe
 from jumpboard.lab.resnet import ResNet
+from jumpboard.lab.spec import Spec
 from jumpboard.lab.trainer import train
 from jumpboard.lab.workspace import OutOfTime, Workspace
-from jumpboard.runs import checkpoints
-from jumpboard.lab.checkpoints import checkpoint_path, train_missing, trained
-from jumpboard.lab.locks import claimed
-from jumpboard.lab.spec import Spec
 
 SPEC = Spec("one", 1, ResNet(8, 2), ImageData("toy10", 8), Recipe(steps=2, augment=True), seed=3)
 

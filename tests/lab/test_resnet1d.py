@@ -3,10 +3,10 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+from jumpboard.studies.grid.speed import ConvolutionBlocks
 
 import jumpboard as jb
 from jumpboard.lab.resnet1d import ResNet1d, window_block
-from jumpboard.studies.grid.speed import ConvolutionBlocks
 
 X = torch.randn(7, 40, generator=torch.Generator().manual_seed(0))
 

@@ -14,17 +14,17 @@ from pathlib import Path
 import pytest
 import torch
 from filelock import FileLock
+from jumpboard.lab.inventory import inventory
+from jumpboard.runs import runner, workers
 
 from jumpboard import cli, studies
+from jumpboard.lab.checkout import commit_of
 from jumpboard.lab.downloads import DataError
 from jumpboard.lab.recipe import Recipe
-from jumpboard.lab.tuning import Tuning
-from jumpboard.lab.workspace import OutOfTime, Workspace
-from jumpboard.runs import runner, workers
-from jumpboard.lab.checkout import commit_of
-from jumpboard.lab.inventory import inventory
 from jumpboard.lab.runner import run_study
 from jumpboard.lab.spec import Spec
+from jumpboard.lab.tuning import Tuning
+from jumpboard.lab.workspace import OutOfTime, Workspace
 from tools import gpu
 
 NAME = "speed"

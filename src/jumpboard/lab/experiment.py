@@ -71,7 +71,9 @@ class Experiment:
         if own_store().resolve() != book_store().resolve():
             whose = "yours" + ", gpu" * (scale == "gpu") + ", toy" * (size == "toy")
             tables.append(tidy([task.record for task in tasks() if task.record], whose, len(tasks())))
-        tables = [table for table in tables if len(table)] or [pd.DataFrame(columns=["whose", "seed"])]
+        tables = [table for table in tables if len(table)] or [
+            pd.DataFrame(columns=["whose", "seed", "diverged"])
+        ]
         return pd.concat(tables, ignore_index=True)
 
     def tasks(self, scale: str, size: str, store: Path) -> list[Task]:
@@ -113,7 +115,7 @@ class Experiment:
         laptop.sort(key=lambda record: order.get(record.key, math.inf))
         gpu = self.tasks("gpu", "full", book_store()) if any(r.scale == "gpu" for r in current) else []
         return {
-            "book": (laptop, max(len(planned), len(laptop))),
+            "book": (laptop, len(planned)),
             "book, gpu": ([task.record for task in gpu if task.record], len(gpu)),
         }
 

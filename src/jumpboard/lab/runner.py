@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from tqdm import tqdm
 
 from jumpboard.lab import provenance
 from jumpboard.lab.checkpoints import Diverged
@@ -95,9 +94,8 @@ def carry_out(tasks: list[Task], workspace: Workspace) -> Ending:
     in_turn = sorted((task for task in tasks if task.record is None), key=lambda task: task.run.turn)
     missing = {record_path(task.folder, task.spec): task for task in in_turn}
     ending, commit, streaks = Ending(), provenance.commit(), dict.fromkeys((t.measure for t in tasks), 0)
-    hidden = not workspace.progress or not missing
     try:
-        with tqdm(None, "runs", len(tasks), False, initial=len(tasks) - len(missing), disable=hidden) as bar:
+        with workspace.bar("runs", len(tasks) - len(missing), len(tasks)) as bar:
             if missing:
                 check_tuned_path(workspace.device)
             while True:

@@ -1,8 +1,12 @@
 """Intervals and tests for comparisons across seeds."""
 
+import math
+import re
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
@@ -21,8 +25,14 @@ class Interval:
         return self.low <= number <= self.high
 
     def __format__(self, spec: str) -> str:
-        value, low, high = (format(number, spec or ".3g") for number in (self.value, self.low, self.high))
-        return f"{value} [{low}, {high}]".replace("-", "−").replace("e−", "e-")
+        if math.isnan(self.value):
+            return "not measured"
+        texts = (format(number, spec or ".3g") for number in (self.value, self.low, self.high))
+        value, low, high = (re.sub(r"^-(?=[0.]*%?$)", "", text) for text in texts)  # no "−0.000"
+        limits = (
+            f"[{low}, {high}]" if math.isfinite(self.high - self.low) else "(too few runs for an interval)"
+        )
+        return f"{value} {limits}".replace("-", "−").replace("e−", "e-")
 
 
 def mean_interval(values: ArrayLike, level: float = 0.95) -> Interval:
@@ -31,6 +41,24 @@ def mean_interval(values: ArrayLike, level: float = 0.95) -> Interval:
     mean = float(sample.mean())
     half = _student(level, len(sample) - 1) * float(stats.sem(sample)) if len(sample) > 1 else np.inf
     return Interval(mean, mean - half, mean + half)
+
+
+def paired_difference(
+    table: pd.DataFrame, score: str, across: str, before: Any, after: Any, *, pairs: str = "seed"
+) -> Interval:
+    """The change in `score` as the column `across` goes from `before` to `after`, seed by seed.
+
+    A seed that lacks either is left out, and with none left the result is NaN. The two must differ in nothing
+    else, so each may have only one row a seed.
+    """
+    sides = [table[table[across] == value].set_index(pairs)[score] for value in (before, after)]
+    if any(side.index.has_duplicates for side in sides):
+        raise ValueError(
+            f"One {pairs} has several rows with the same {across}, so they differ in something else too. "
+            "Select fewer rows first, or average them."
+        )
+    changes = (sides[1] - sides[0]).dropna()
+    return mean_interval(changes) if len(changes) else Interval(math.nan, math.nan, math.nan)
 
 
 def rate_interval(events: int, trials: int, level: float = 0.95) -> Interval:

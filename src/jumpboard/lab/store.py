@@ -46,7 +46,7 @@ def book_store() -> Path:
     """The book's records: inside the package when it came from a wheel, in the checkout otherwise."""
     package = Path(__file__).resolve().parents[1]
     checkout = package.parents[1] / "book" / "results"
-    return checkout if package.parent.name == "src" and checkout.is_dir() else package / "_results"
+    return checkout if package.parent.name == "src" and checkout.is_dir() else package / "_book" / "results"
 
 
 def own_store() -> Path:

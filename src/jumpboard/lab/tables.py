@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from jumpboard.lab.store import Record
+from jumpboard.lab.store import Record, book_store, read_records
 
 
 def as_measurements(result: Any) -> dict[str, Any]:
@@ -20,7 +20,17 @@ def as_measurements(result: Any) -> dict[str, Any]:
 
 
 def tidy(records: list[Record], whose: str, planned: int) -> pd.DataFrame:
-    return pd.DataFrame(row | {"whose": whose, "planned": planned} for one in records for row in _rows(one))
+    owner = {"whose": whose, "missing": max(planned - len(records), 0)}
+    return pd.DataFrame(row | owner for record in records for row in _rows(record))
+
+
+def book_runs(study: str, kind: str = "") -> pd.DataFrame:
+    """The book's laptop runs of one experiment, for a page that does not define it, or not yet."""
+    records = [r for r in read_records(book_store() / study).values() if r.spec["kind"] == (kind or study)]
+    if not records:
+        raise ValueError(f"The book has no runs of {study!r}, {kind!r}. `jumpboard study --list` shows them.")
+    records.sort(key=lambda record: record.spec["seed"])
+    return tidy([record for record in records if record.scale == "laptop"], "book", 0)
 
 
 def _rows(record: Record) -> Iterator[dict[str, Any]]:

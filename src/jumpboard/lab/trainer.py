@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import torch
 from torch import nn
-from tqdm import tqdm
 
 from jumpboard.lab.evaluation import device_of
 from jumpboard.lab.examples import Examples
@@ -54,16 +53,17 @@ def run_job(
 ) -> Training:
     """Launch the updates. The host waits for the device only at the end of an epoch."""
     workspace.check_time()
-    with _ready(job, workspace.device, tuning) as (loop, update):
+    with _ready(job, workspace.device, tuning) as (loop, update), ExitStack() as stack:
         if bookmarks:
             bookmarks.restore(loop)
         start, stop = int(loop.step), bookmarks.stop if bookmarks else loop.total_steps
-        hidden = not workspace.progress
-        for step in tqdm(range(start, stop), "training", stop, False, initial=start, disable=hidden, delay=2):
+        bar = stack.enter_context(workspace.bar("training", start, stop, delay=5))
+        for step in range(start, stop):
             epoch, within = divmod(step, loop.steps_an_epoch)
             if not within:
                 loop.plan_epoch()
             update()
+            bar.update()
             if within + 1 == loop.steps_an_epoch or step + 1 == stop:
                 if not loop.losses[step - within : step + 1].isfinite().all():
                     break

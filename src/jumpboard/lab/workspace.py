@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
+from tqdm import tqdm
 
 
 class OutOfTime(BaseException):
@@ -51,6 +52,11 @@ class Workspace:
         """Every long loop calls this, so that a study stops when it was asked to."""
         if self.is_out_of_time:
             raise OutOfTime
+
+    def bar(self, label: str, done: int, total: int, delay: float = 0) -> tqdm:
+        """Plain text on one line, which leaves nothing behind in a saved notebook."""
+        quiet = {"disable": not self.progress or done == total, "delay": delay, "mininterval": 1}
+        return tqdm(desc=label, initial=done, total=total, leave=False, position=0, **quiet)
 
     @contextmanager
     def activated(self) -> Iterator[None]:

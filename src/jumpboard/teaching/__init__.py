@@ -10,12 +10,24 @@ except ImportError as error:
 
 from jumpboard.teaching.checks import check
 from jumpboard.teaching.claims import claim, verdict
-from jumpboard.teaching.outputs import say, show, show_table
+from jumpboard.teaching.outputs import say, show, show_runs, show_table
 from jumpboard.teaching.plots import error_bars, heat_map, log_log
 from jumpboard.teaching.reader import progress, register_solution_magic
-from jumpboard.teaching.recorded import study_runs
 from jumpboard.teaching.sliders import slider
-from jumpboard.teaching.style import BLUE, GREEN, GREY, INK, ORANGE, PINK, RED, SKY, figure, shades, use_style
+from jumpboard.teaching.style import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    PINK,
+    RED,
+    SKY,
+    figure,
+    poster,
+    shades,
+    use_style,
+)
 from jumpboard.teaching.wording import change, number
 
 __all__ = [
@@ -35,13 +47,14 @@ __all__ = [
     "heat_map",
     "log_log",
     "number",
+    "poster",
     "progress",
     "say",
     "shades",
     "show",
+    "show_runs",
     "show_table",
     "slider",
-    "study_runs",
     "use_style",
     "verdict",
 ]

@@ -3,18 +3,16 @@
 import json
 import math
 import re
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 import torch
 
 from jumpboard.lab.statistics import Interval
 from jumpboard.lab.store import book_store
 from jumpboard.teaching.outputs import publish
 from jumpboard.teaching.reader import is_attended
-
-if TYPE_CHECKING:
-    from jumpboard.teaching.recorded import Runs
+from jumpboard.teaching.recorded import label, own_name, whose
 
 # Each status, and the kind of admonition that colours it.
 STATUSES = {
@@ -61,7 +59,7 @@ def verdict(
     source: str,
     evidence: str,
     threshold: float = 0.0,
-    runs: "Runs | None" = None,
+    runs: pd.DataFrame | None = None,
 ) -> None:
     """Display the claim that a quantity exceeds `threshold`, with the status that its `interval` gives.
 
@@ -69,8 +67,8 @@ def verdict(
     """
     low, high = (math.nan, math.nan) if interval is None else (interval.low, interval.high)
     status = "holds" if low > threshold else "not reproduced" if high < threshold else "inconclusive"
-    if runs is not None and (runs.origin, runs.size) != ("book", "full"):
-        key, evidence = f"{key}-{runs.origin}-{runs.size}", f"{runs.label}: {evidence}"
+    if runs is not None and whose(runs) != "book":
+        key, evidence = own_name(key, runs), f"{label(runs)}: {evidence}"
     _publish(key, sentence, source, status, evidence, checked=True)
 
 

@@ -6,17 +6,16 @@ trained numbers differ in their last digits between processors; claims check the
 
 import base64
 import re
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any
 
 import pandas as pd
 from IPython.display import display
 from matplotlib.figure import Figure
 from PIL import Image
 
+from jumpboard.teaching.recorded import label, own_name, provenance
 from jumpboard.teaching.style import encoded, page_width, picture
-
-if TYPE_CHECKING:
-    from jumpboard.teaching.recorded import Runs
 
 
 def publish(markdown: str, plain: str, **facts: Any) -> None:
@@ -35,12 +34,42 @@ def say(markdown: str, *, name: str | None = None) -> None:
     publish(markdown, "<Paragraph>", **({"text": name} if name else {}))
 
 
-def show(fig: Figure, name: str, caption: str, *, alt: str, runs: "Runs | None" = None) -> None:
+def show(fig: Figure, name: str, caption: str, *, alt: str, runs: pd.DataFrame | None = None) -> None:
     """A figure and its caption, marked as live, or as recorded when it draws `runs`."""
     publish_figure(picture(fig), name, caption, alt, runs)
 
 
-def show_table(table: pd.DataFrame, caption: str, *, digits: int = 3, runs: "Runs | None" = None) -> None:
+def show_runs(
+    runs: pd.DataFrame,
+    draw: Callable[[pd.DataFrame], Figure],
+    name: str,
+    caption: str,
+    *,
+    alt: str,
+    finding: str = "",
+) -> None:
+    """`draw(rows)` for the book's runs, and again for the reader's. Diverged runs are counted, not drawn.
+
+    `caption` says what is plotted. `finding` says what to see, and goes with the book's laptop runs alone.
+    """
+    for owner, rows in runs.groupby("whose", sort=False):
+        lost, sound = rows["run"][rows["diverged"]].nunique(), rows[~rows["diverged"]]
+        notes = [
+            caption,
+            finding * (owner == "book"),
+            f"Left out, since they diverged: {lost} runs." * bool(lost),
+        ]
+        if len(sound):
+            show(draw(sound), name, " ".join(filter(None, notes)), alt=alt, runs=sound)
+        else:
+            say(
+                f"**{label(rows)}.** All {lost} runs diverged, so there is nothing to draw. Try a lower rate."
+            )
+
+
+def show_table(
+    table: pd.DataFrame, caption: str, *, digits: int = 3, runs: pd.DataFrame | None = None
+) -> None:
     """A table and its caption. Text cells are Markdown, and the index is shown if it has a name."""
     if any(table.index.names):
         table = table.reset_index()
@@ -55,14 +84,14 @@ def publish_figure(
     name: str,
     caption: str,
     alt: str,
-    runs: "Runs | None",
+    runs: pd.DataFrame | None,
     richer: dict[str, Any] | None = None,
 ) -> None:
     """Display a PNG, with `richer` forms of the same figure for the front ends that can show them."""
     if not alt.strip():
         raise ValueError(f"The figure {name!r} needs alt text that says what it shows.")
     png = base64.b64encode(encoded(image, "png")).decode()
-    facts = {"figure": name, "alt": alt, "origin": runs.origin if runs else "live", "label": _label(runs)}
+    facts = {"figure": own_name(name, runs), "alt": alt, "label": label(runs)}
     display(
         {"image/png": png, "text/plain": f"<Figure {name}>", **(richer or {})},
         raw=True,
@@ -71,13 +100,9 @@ def publish_figure(
     _caption(caption, runs)
 
 
-def _label(runs: "Runs | None") -> str:
-    return runs.label if runs else "Live"
-
-
-def _caption(caption: str, runs: "Runs | None") -> None:
-    source = f" *{literal(runs.provenance)}*" if runs else ""
-    publish(f"**{_label(runs)}.** {caption}{source}", "<Caption>")
+def _caption(caption: str, runs: pd.DataFrame | None) -> None:
+    source = "" if runs is None else f" *{literal(provenance(runs))}*"
+    publish(f"**{label(runs)}.** {caption}{source}", "<Caption>")
 
 
 def _cell(value: Any, digits: int) -> str:

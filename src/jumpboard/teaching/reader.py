@@ -7,7 +7,7 @@ from typing import TypeVar
 import ipywidgets
 from IPython import get_ipython
 from IPython.display import display
-from tqdm.auto import tqdm
+from tqdm import tqdm  # plain text, since a widget is dead once the notebook is reopened
 
 Item = TypeVar("Item")
 

@@ -6,17 +6,15 @@ import itertools
 import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ipywidgets
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
 from jumpboard.teaching.outputs import publish_figure
 from jumpboard.teaching.style import encoded, page_width, picture
-
-if TYPE_CHECKING:
-    from jumpboard.teaching.recorded import Runs
 
 MAX_FRAMES = 40
 WIDGET = "application/vnd.jupyter.widget-view+json"
@@ -42,7 +40,7 @@ def slider(
     *,
     alt: str,
     start: Sequence[int] | None = None,
-    runs: "Runs | None" = None,
+    runs: pd.DataFrame | None = None,
 ) -> None:
     """Show `draw(*values)` for every setting of `controls`, which maps a label to the values it takes.
 

@@ -51,6 +51,11 @@ def figure(columns: int = 1, rows: int = 1, *, height: float = 3.1, **options: A
     return plt.subplots(rows, columns, figsize=(WIDTH_INCHES, height * rows), **options)
 
 
+def poster() -> tuple[Figure, Any]:
+    """One small panel, whose labels stay legible on the front page: for the picture that opens a chapter."""
+    return plt.subplots(figsize=(4.4, 2.9))
+
+
 def shades(count: int) -> list[Any]:
     """Colours from dark to light for an ordered family of curves, such as widths."""
     return list(mpl.colormaps["viridis"](np.linspace(0, 0.85, count)))
