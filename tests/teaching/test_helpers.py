@@ -12,6 +12,7 @@ from jumpboard.teaching.checks import WrongAnswer
     ("value", "text"),
     [
         (0, "0"),
+        (-0.0, "0"),
         (0.001_72, "0.0017"),
         (-316_228, "−320,000"),
         (99.7, "100"),

@@ -1,11 +1,11 @@
 import base64
-import re
+import io
 
-import ipywidgets
 import pytest
+from bs4 import BeautifulSoup
+from PIL import Image
 
 from jumpboard.teaching import figure, slider
-from jumpboard.teaching.sliders import WIDGET
 
 
 def draw(slope, label="a"):
@@ -15,19 +15,19 @@ def draw(slope, label="a"):
     return fig
 
 
-def test_the_widget_and_the_page_show_the_same_frames(displayed, monkeypatch):
-    boxes, box = [], ipywidgets.VBox
-    monkeypatch.setattr(ipywidgets, "VBox", lambda children: boxes.append(box(children)) or boxes[-1])
+def pixels(text):
+    return Image.open(io.BytesIO(base64.b64decode(text.rpartition(",")[2]))).convert("RGB").tobytes()
+
+
+def test_the_slider_and_the_still_picture_start_at_the_same_frame(displayed):
     slider(draw, {"slope": [1, 2], "<b>": ["a", '"><i>']}, "lines", "Move.", alt="Lines.", start=[0, 1])
     data = displayed[0].data
-    frames = [base64.b64decode(frame) for frame in re.findall(r'base64,([^"]+)', data["text/html"])]
-    slope, _, image = boxes[0].children
-    assert data[WIDGET]["model_id"] == boxes[0].model_id
+    assert set(data) == {"image/png", "text/html", "text/plain"}, "A widget dies with its kernel."
+    page = BeautifulSoup(data["text/html"], "html.parser")
+    frames = page.div["data-frames"].split()
     assert len(set(frames)) == 4
-    assert image.value == frames[1]
-    slope.index = 1
-    assert image.value == frames[3]
-    assert not re.search("<b>|<i>", data["text/html"])
+    assert page.img["src"] == frames[1] and pixels(frames[1]) == pixels(data["image/png"])
+    assert [label.get_text().split() for label in page.select("label")] == [["slope", "1"], ["<b>", '"><i>']]
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,10 @@
 """What every chapter uses: one figure style, sliders, claims, recorded runs and exercise checks."""
 
 try:
-    import ipywidgets  # noqa: F401
+    import IPython  # noqa: F401
 except ImportError as error:
     raise ImportError(
-        "The chapters need IPython and ipywidgets. In a clone of the book's repository, run: "
-        'pip install ".[notebooks]"'
+        'The chapters need IPython. In a clone of the book\'s repository, run: pip install ".[notebooks]"'
     ) from error
 
 from jumpboard.teaching.checks import check

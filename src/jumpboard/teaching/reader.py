@@ -1,12 +1,12 @@
 """What differs when a person runs a notebook: a progress bar, and solutions that stay folded."""
 
-import contextlib
+import base64
 from collections.abc import Iterable
 from typing import TypeVar
 
-import ipywidgets
 from IPython import get_ipython
 from IPython.display import display
+from IPython.utils.capture import CapturedIO, capture_output
 from tqdm import tqdm  # plain text, since a widget is dead once the notebook is reopened
 
 Item = TypeVar("Item")
@@ -26,13 +26,31 @@ def progress(items: Iterable[Item], label: str = "") -> Iterable[Item]:
 def solution(line: str, cell: str) -> None:
     """The cell magic %%solution. It runs in a copy of the namespace, so the student's own names stay."""
     shell = get_ipython()
-    code = shell.transform_cell(cell)
-    fold: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
-    if is_attended():  # JupyterLab unfolds a cell's output whenever the cell runs
-        fold = ipywidgets.Output()
-        display(ipywidgets.Accordion([fold], titles=["Output of the solution"]))
-    with fold:
-        exec(compile(code, shell.compile.cache(code), "exec"), dict(shell.user_ns))
+    source = shell.transform_cell(cell)
+    code = compile(source, shell.compile.cache(source), "exec")
+    if not is_attended():
+        exec(code, dict(shell.user_ns))
+        return
+    with capture_output(stderr=False) as captured:  # JupyterLab unfolds a cell's output whenever it runs
+        exec(code, dict(shell.user_ns))
+    display({"text/markdown": _folded(captured), "text/plain": "<Output of the solution>"}, raw=True)
+
+
+def _folded(captured: CapturedIO) -> str:
+    """Markdown, since a widget would be dead once the notebook is reopened."""
+    parts = [f"```text\n{captured.stdout.rstrip()}\n```"] * bool(captured.stdout)
+    for output in captured.outputs:
+        if "image/png" in output.data:
+            parts.append(
+                f"![A figure of the solution](data:image/png;base64,{_text(output.data['image/png'])})"
+            )
+        else:
+            parts.append(output.data.get("text/markdown") or f"```text\n{output.data.get('text/plain')}\n```")
+    return "::::{admonition} Output of the solution\n:class: dropdown\n\n" + "\n\n".join(parts) + "\n::::"
+
+
+def _text(png: str | bytes) -> str:
+    return png.strip() if isinstance(png, str) else base64.b64encode(png).decode()
 
 
 def register_solution_magic() -> None:

@@ -1,4 +1,4 @@
-"""A slider that is a widget in JupyterLab, plain HTML on the site, and a still picture in the PDF."""
+"""A slider of plain HTML, which needs no kernel, and so still moves when a saved notebook is reopened."""
 
 import base64
 import html
@@ -8,16 +8,15 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-import ipywidgets
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from PIL import Image
 
 from jumpboard.teaching.outputs import publish_figure
 from jumpboard.teaching.style import encoded, page_width, picture
 
 MAX_FRAMES = 40
-WIDGET = "application/vnd.jupyter.widget-view+json"
 
 # Inline, so that the output works wherever it is pasted. Frames are in row-major order of the controls.
 _ON_INPUT = """
@@ -28,8 +27,13 @@ for (const input of this.querySelectorAll('input')) {
   input.nextElementSibling.textContent = label;
   input.setAttribute('aria-valuetext', label);
 }
-this.querySelectorAll('img').forEach((image, index) => image.style.display = index === frame ? '' : 'none');
+this.querySelector('img').src = this.dataset.frames.split(' ')[frame];
 """
+# Jupyter strips handlers and style sheets from a notebook that it does not trust, which uncovers these words.
+_IF_DISABLED = (
+    "<style>.slider[oninput] .disabled { display: none; }</style>"
+    '<div class="disabled"><em>Run the notebook, or trust it, to move this slider.</em></div>'
+)
 
 
 def slider(
@@ -56,63 +60,29 @@ def slider(
     if len(start) != len(shape) or not all(0 <= at < length for at, length in zip(start, shape, strict=True)):
         raise ValueError(f"start needs one position for each control, below {shape}; got {start}.")
     pictures = [picture(draw(*setting)) for setting in itertools.product(*values.values())]
-    frames = [encoded(image, "webp") for image in pictures]
     labels = {label: [_label(value) for value in options] for label, options in values.items()}
-    first = pictures[_frame(start, labels)]
-    widget = _widget(frames, labels, start, page_width(first))
-    richer = {
-        WIDGET: {"version_major": 2, "version_minor": 0, "model_id": widget.model_id},
-        "text/html": _html(frames, labels, start, page_width(first), alt),
-    }
-    publish_figure(first, name, caption, alt, runs, richer)
+    first = int(np.ravel_multi_index(tuple(start), shape))
+    page = _html(pictures, first, "".join(map(_control, labels, labels.values(), start)), alt)
+    publish_figure(pictures[first], name, caption, alt, runs, {"text/html": page})
 
 
 def _label(value: Any) -> str:
     return f"{value:.3g}" if isinstance(value, float | np.floating) else str(value)
 
 
-def _frame(positions: Sequence[int], labels: Mapping[str, list[str]]) -> int:
-    return int(np.ravel_multi_index(tuple(positions), [len(options) for options in labels.values()]))
-
-
-def _widget(frames: list[bytes], labels: Mapping[str, list[str]], start: list[int], width: int) -> Any:
-    image = ipywidgets.Image(
-        value=frames[_frame(start, labels)], format="webp", width=width, layout={"max_width": "100%"}
+def _control(label: str, options: list[str], at: int) -> str:
+    shown = html.escape(options[at])
+    return (
+        f'<div><label><span>{html.escape(label)}</span> <input type="range" min="0" max="{len(options) - 1}" '
+        f'value="{at}" autocomplete="off" aria-valuetext="{shown}" data-lm-suppress-shortcuts '
+        f'data-labels="{html.escape(json.dumps(options))}"> <output>{shown}</output></label></div>'
     )
-    controls = [
-        ipywidgets.SelectionSlider(
-            options=options,
-            index=at,
-            description=label,
-            style={"description_width": "initial"},
-            layout={"width": "28em", "max_width": "100%"},
-        )
-        for (label, options), at in zip(labels.items(), start, strict=True)
-    ]
-
-    def update(_: Any) -> None:
-        image.value = frames[_frame([control.index for control in controls], labels)]
-
-    for control in controls:
-        control.observe(update, "index")
-    return ipywidgets.VBox([*controls, image])
 
 
-def _html(
-    frames: list[bytes], labels: Mapping[str, list[str]], start: list[int], width: int, alt: str
-) -> str:
-    controls = [
-        f'<label><span>{html.escape(label)}</span> <input type="range" min="0" max="{len(options) - 1}" '
-        f'value="{at}" autocomplete="off" aria-valuetext="{html.escape(options[at])}" '
-        f'data-labels="{html.escape(json.dumps(options))}"><output>{html.escape(options[at])}</output></label>'
-        for (label, options), at in zip(labels.items(), start, strict=True)
-    ]
-    styles = ["display: none"] * len(frames)
-    styles[_frame(start, labels)] = ""
-    images = [
-        f'<img alt="{html.escape(alt)}" width="{width}" style="{style}" '
-        f'src="data:image/webp;base64,{base64.b64encode(frame).decode()}">'
-        for frame, style in zip(frames, styles, strict=True)
-    ]
+def _html(pictures: list[Image.Image], first: int, controls: str, alt: str) -> str:
+    frames = [f"data:image/webp;base64,{base64.b64encode(encoded(p, 'webp')).decode()}" for p in pictures]
     handler = html.escape(" ".join(_ON_INPUT.split()))
-    return f'<div class="slider" oninput="{handler}">{" ".join(controls)}<div>{"".join(images)}</div></div>'
+    return (
+        f'<div class="slider" oninput="{handler}" data-frames="{" ".join(frames)}">{controls}{_IF_DISABLED}'
+        f'<img alt="{html.escape(alt)}" width="{page_width(pictures[first])}" src="{frames[first]}"></div>'
+    )

@@ -8,7 +8,7 @@ import numpy as np
 
 def number(value: SupportsFloat, digits: int = 2) -> str:
     """`value` to `digits` significant digits: 0.0017, 320,000, or 4.1 × 10²⁰."""
-    x = float(value)
+    x = float(value) + 0.0  # which turns −0 into 0
     if not math.isfinite(x):
         return "undefined" if math.isnan(x) else "∞" if x > 0 else "−∞"
     mantissa, exponent = f"{x:.{digits - 1}e}".split("e")
