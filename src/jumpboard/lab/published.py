@@ -6,7 +6,6 @@ the epoch with the best test accuracy. The weights come from github.com/akamaste
 
 import hashlib
 import io
-from collections import OrderedDict
 from dataclasses import dataclass
 
 import torch
@@ -16,7 +15,7 @@ from torch.nn.utils import fuse_conv_bn_weights
 
 from jumpboard.lab.downloads import DataError, fetched
 from jumpboard.lab.seeding import seeded
-from jumpboard.lab.workspace import Workspace
+from jumpboard.lab.workspace import Workspace, current_workspace
 
 SOURCE = (
     "https://raw.githubusercontent.com/akamaster/pytorch_resnet_cifar10/"
@@ -52,15 +51,19 @@ class PublishedResNet:
     def blocks(self) -> int:
         return (self.depth - 2) // 2
 
-    def load(self, workspace: Workspace) -> nn.Sequential:
-        """`stem`, `blocks` and `head`, for the images of `ImageData`, with BatchNorm folded away.
+    def toy(self) -> "PublishedResNet":
+        return PublishedResNet(8 if self.depth <= 20 else 14, stand_in=True)
+
+    def load(self, workspace: Workspace | None = None) -> nn.Sequential:
+        """The stem, each block and the head in one row, for `ImageData`, with BatchNorm folded away.
 
         The checkpoint is read from the folder `idelbayev` in `JUMPBOARD_DATA`, or else downloaded once.
         """
+        workspace = workspace or current_workspace()
         with seeded(self.depth):
             network = _architecture(self.blocks // 3, STAND_IN_WIDTH if self.stand_in else WIDTH)
         if self.stand_in:  # a taste for some classes gives a new block something to mend
-            network.get_parameter("head.2.bias").data = torch.linspace(-3, 3, CLASSES)
+            network[-1].get_parameter("2.bias").data = torch.linspace(-3, 3, CLASSES)
         else:
             content = io.BytesIO(_checkpoint(self.depth, workspace))
             _copy_weights(network, torch.load(content, "cpu", weights_only=True)["state_dict"])
@@ -101,19 +104,18 @@ class FoldedBlock(nn.Module):
 
 def _architecture(blocks_a_stage: int, width: int) -> nn.Sequential:
     widths = [width * factor for factor in (1, 2, 4) for _ in range(blocks_a_stage)]
-    parts: OrderedDict[str, nn.Module] = OrderedDict(
-        stem=nn.Sequential(Standardise(), nn.Conv2d(3, width, 3, padding=1), nn.ReLU()),
-        blocks=nn.Sequential(*map(FoldedBlock, [width, *widths], widths)),
-        head=nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(widths[-1], CLASSES)),
+    return nn.Sequential(
+        nn.Sequential(Standardise(), nn.Conv2d(3, width, 3, padding=1), nn.ReLU()),
+        *map(FoldedBlock, [width, *widths], widths),
+        nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(widths[-1], CLASSES)),
     )
-    return nn.Sequential(parts)
 
 
 def _copy_weights(network: nn.Sequential, saved: dict[str, Tensor]) -> None:
     """In evaluation a BatchNorm is affine, so it can join the convolution before it."""
-    blocks_a_stage = len(list(network.get_submodule("blocks").children())) // 3
-    layers = {"stem.1": ("module", 1)} | {
-        f"blocks.{stage * blocks_a_stage + block}.conv{layer}": (f"module.layer{stage + 1}.{block}", layer)
+    blocks_a_stage = (len(network) - 2) // 3
+    layers = {"0.1": ("module", 1)} | {
+        f"{1 + stage * blocks_a_stage + block}.conv{layer}": (f"module.layer{stage + 1}.{block}", layer)
         for stage in range(3)
         for block in range(blocks_a_stage)
         for layer in (1, 2)
@@ -127,7 +129,7 @@ def _copy_weights(network: nn.Sequential, saved: dict[str, Tensor]) -> None:
         )
         network.get_submodule(name).load_state_dict({"weight": weight, "bias": bias})
     linear = {part: saved[f"module.linear.{part}"] for part in ("weight", "bias")}
-    network.get_submodule("head.2").load_state_dict(linear)
+    network[-1].get_submodule("2").load_state_dict(linear)
 
 
 def _checkpoint(depth: int, workspace: Workspace) -> bytes:
