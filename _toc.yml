@@ -59,6 +59,6 @@ parts:
           - file: book/reference/lab
           - file: book/reference/teaching
           - file: book/reference/studies
-          - file: book/speed
+          - file: book/reference/speed
           - file: book/reference/building
       - file: book/bibliography

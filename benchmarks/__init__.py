@@ -1,0 +1,1 @@
+"""Timings beside other tools, and simulated error rates. None of this ships in the package."""
