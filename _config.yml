@@ -2,7 +2,7 @@ title: Jumpboard
 author: the Jumpboard team
 copyright: "2026"
 only_build_toc_files: true
-exclude_patterns: [.venv, .git, .pytest_cache, _build, src, tests, tools, "**.ipynb_checkpoints"]
+exclude_patterns: [.venv, .git, .pytest_cache, _build, benchmarks, src, tests, tools, "**.ipynb_checkpoints"]
 bibtex_bibfiles: [book/references.bib]
 
 # papermill executes the notebooks; the build only renders them.
@@ -29,9 +29,11 @@ sphinx:
   recursive_update: true
   config:
     html_context: {default_mode: auto}
+    html_copy_source: false
+    html_theme_options: {use_download_button: false}  # "Run this chapter" offers a notebook that runs
     html_static_path: [book/_static]
     html_css_files: [book.css]
-    html_js_files: [book.js]
+    html_js_files: [book.js, search.js]
     default_role: literal
     autosummary_generate: false
     autodoc_inherit_docstrings: false

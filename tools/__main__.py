@@ -26,7 +26,7 @@ def render(options: argparse.Namespace) -> None:
 
 def refresh(options: argparse.Namespace) -> None:
     """Rewrite the stale notebooks, or the named ones, and the list of claims."""
-    paths = notebooks.notebook_paths(options.chapters)
+    paths = notebooks.notebook_paths(options.chapters) if options.chapters else notebooks.all_paths()
     chosen = [path for path in paths if options.chapters or notebooks.is_stale(notebooks.read(path))]
     notebooks.execute_all((path, path) for path in chosen)
     write_claims_page()

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -26,13 +26,24 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_
 MAX_AT_ONCE = 4
 
 
-def notebook_paths(names: Iterable[str] = (), folder: Path = BOOK) -> list[Path]:
-    """The named notebooks, or all of them."""
-    known = {path.stem: path for path in sorted(folder.glob("*.ipynb"))}
+def notebook_paths(names: Sequence[str] = (), folder: Path = BOOK) -> list[Path]:
+    """The named notebooks, or else all the chapters."""
+    if not names:
+        return sorted(folder.glob("*.ipynb"))
+    known = {path.stem: path for path in all_paths(folder)}
     for name in names:
         if name not in known:
             raise ValueError(f"There is no chapter {name!r}. The chapters are {', '.join(known)}.")
-    return [known[name] for name in names or known]
+    return [known[name] for name in names]
+
+
+def project_paths(folder: Path = BOOK) -> list[Path]:
+    """The starter notebooks of the term projects."""
+    return sorted(folder.glob("projects/*.ipynb"))
+
+
+def all_paths(folder: Path = BOOK) -> list[Path]:
+    return notebook_paths(folder=folder) + project_paths(folder)
 
 
 def pages(root: Path = ROOT) -> list[str]:
@@ -41,7 +52,9 @@ def pages(root: Path = ROOT) -> list[str]:
 
 
 def in_reading_order(root: Path = ROOT) -> list[Path]:
-    return [path for page in pages(root) if (path := root / f"{page}.ipynb").exists()]
+    """The chapters."""
+    chapters = notebook_paths(folder=root / "book")
+    return [path for page in pages(root) if (path := root / f"{page}.ipynb") in chapters]
 
 
 def title(notebook: NotebookNode) -> str:
@@ -142,6 +155,8 @@ def tidy(notebook: NotebookNode) -> NotebookNode:
         if cell.cell_type == "code":
             if FOLDED_TAGS & set(tags):
                 cell.metadata["jupyter"] = {"source_hidden": True}
+            if "setup" in tags:
+                cell.metadata["mystnb"] = {"code_prompt_show": "Show the imports"}
             if "solution" in tags:
                 cell.metadata["jupyter"] = {"source_hidden": True, "outputs_hidden": True}
                 cell.metadata["mystnb"] = {"code_prompt_show": "Solution", "code_prompt_hide": "Solution"}

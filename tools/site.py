@@ -1,5 +1,6 @@
 """Render the book, from the committed notebooks or from a copy under `_build/`."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -11,11 +12,11 @@ from tools.claims_page import write_claims_page
 EXECUTED = BUILD / "executed"
 
 
-def render(source: Path = ROOT, output: Path = ROOT, builder: str = "html") -> Path:
+def render(source: Path = ROOT, output: Path = ROOT, builder: str = "html", edition: str = "") -> Path:
     """Build into `output/_build/<builder>`, with warnings as errors."""
     command = [sys.executable, "-c", "from jupyter_book.cli.main import main; main()", "build", str(source)]
     command += ["--path-output", str(output), "--builder", builder, "--all", "-W", "--keep-going", "-q"]
-    if subprocess.run(command, cwd=ROOT).returncode:
+    if subprocess.run(command, cwd=ROOT, env=os.environ | {"JUMPBOARD_EDITION": edition}).returncode:
         raise RuntimeError("The book did not render; the warnings above say why.")
     return output / "_build" / builder
 
@@ -35,10 +36,11 @@ def execute_and_render() -> Path:
     for other in EXECUTED.glob("*"):
         if other != cache:
             shutil.rmtree(other)
-    paths = notebooks.notebook_paths()
-    notebooks.execute_all((path, cache / path.name) for path in paths if not is_built(path, cache))
+    built = {path: cache / path.relative_to(BOOK) for path in notebooks.all_paths()}
+    notebooks.execute_all((path, built[path]) for path in built if not is_built(path, built[path].parent))
     source = copy_sources(BUILD / "source")
-    shutil.copytree(cache, source / "book", dirs_exist_ok=True)
+    for path in built:
+        shutil.copy(built[path], source / path.relative_to(ROOT))
     write_claims_page(source)
     return render(source)
 

@@ -53,7 +53,7 @@ def deck(markdown: str, exhibits: dict[str, str]) -> str:
     def section(slide: str) -> str:
         shown = EXHIBIT.sub(insert, PARSER.render(NOTES.sub("", slide))).replace("<p></p>", "")
         notes = "".join(f"<aside>{PARSER.render(text.strip())}</aside>" for text in NOTES.findall(slide))
-        return f"<section>{shown}{notes}</section>"
+        return f'<section><div class="slide">{shown}</div>{notes}</section>'
 
     return PAGE.substitute(title=html.escape(title), sections="\n".join(map(section, split_slides(markdown))))
 

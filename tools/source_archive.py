@@ -3,12 +3,14 @@
 import zipfile
 from pathlib import Path
 
+from jumpboard.lab.provenance import commit
 from tools import BOOK, ROOT
 
 NAME = "jumpboard-source.zip"
 BESIDE_THE_BOOK = (
     "src/**/*",
     "tools/*",
+    "benchmarks/*",
     "*.md",
     "*.yml",
     "*.toml",
@@ -17,7 +19,7 @@ BESIDE_THE_BOOK = (
     "Makefile",
     ".gitignore",
 )
-SKIPPED = {"__pycache__", ".ipynb_checkpoints", ".locks", ".logs"}
+SKIPPED = {"__pycache__", ".ipynb_checkpoints", ".locks", ".logs", "_commit"}
 
 
 def write_source_archive(book: Path, site: Path, *, with_tests: bool = True) -> None:
@@ -30,3 +32,4 @@ def write_source_archive(book: Path, site: Path, *, with_tests: bool = True) -> 
         for name, path in sorted(files.items()):
             if path.is_file() and not SKIPPED & set(name.parts):
                 archive.write(path, "jumpboard" / name)
+        archive.writestr("jumpboard/src/jumpboard/_commit", commit())  # for records, as there is no git

@@ -1,9 +1,8 @@
-"""What the book needs beyond Jupyter Book: alt text, the reference, decks, the source and a lean PDF."""
+"""What the book needs beyond Jupyter Book: alt text, the reference, decks, downloads and a lean PDF."""
 
 import base64
 import hashlib
 import inspect
-import os
 import pkgutil
 import re
 from pathlib import Path
@@ -13,6 +12,7 @@ from docutils import nodes
 from sphinx.application import Sphinx
 from sphinx.config import Config
 
+from tools import launch, links
 from tools.notebooks import marked_outputs, notebook_paths, read
 from tools.public_names import API_LINE, names_in
 from tools.slides import write_decks
@@ -73,8 +73,7 @@ def keep_bars(app: Sphinx, what: str, name: str, value: Any, options: Any, lines
 
 
 def link_repository(app: Sphinx, config: Config) -> None:
-    on_github = "/".join(os.environ.get(name, "") for name in ("GITHUB_SERVER_URL", "GITHUB_REPOSITORY"))
-    if address := os.environ.get("JUMPBOARD_REPOSITORY") or on_github.strip("/"):
+    if address := launch.repository():
         link = {"name": "The book's repository", "url": address, "icon": "fa-brands fa-git-alt"}
         config.html_theme_options.setdefault("icon_links", []).append(link)
 
@@ -101,10 +100,13 @@ def fit_to_paper(app: Sphinx, doctree: nodes.document, page: str) -> None:
             section.parent.replace(section, [nodes.rubric(text=section[0].astext()), *section[1:]])
 
 
-def add_slides_and_source(app: Sphinx, error: Exception | None) -> None:
+def add_slides_and_downloads(app: Sphinx, error: Exception | None) -> None:
     if error is None and app.builder.name == "html":
         write_decks(Path(app.srcdir) / "book", Path(app.outdir) / "slides")
-        write_source_archive(Path(app.srcdir) / "book", Path(app.outdir))
+        write_source_archive(
+            Path(app.srcdir) / "book", Path(app.outdir), with_tests=not launch.is_for_students()
+        )
+        launch.write_notebooks(app)
 
 
 def setup(app: Sphinx) -> dict[str, bool]:
@@ -114,7 +116,12 @@ def setup(app: Sphinx) -> dict[str, bool]:
     app.connect("source-read", list_public_names)
     app.connect("doctree-read", borrow_figures, priority=100)
     app.connect("doctree-read", describe_figures, priority=100)
+    app.connect("doctree-read", links.name_headings)
+    app.connect("doctree-read", links.note_citations)
+    app.connect("doctree-resolved", links.cite)
+    app.connect("doctree-resolved", links.lead_back_from_claims)
+    app.connect("html-page-context", launch.add_panel)
     app.connect("html-page-context", drop_thebe, priority=900)
     app.connect("doctree-resolved", fit_to_paper)
-    app.connect("build-finished", add_slides_and_source)
+    app.connect("build-finished", add_slides_and_downloads)
     return {"parallel_read_safe": True, "parallel_write_safe": True}

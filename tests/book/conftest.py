@@ -32,7 +32,9 @@ def html(shared):
     with FileLock(shared / "site.lock"):
         if not (shared / "site.log").exists():
             (shared / "site.log").write_text("failed")
-            site.render(output=shared)
+            with pytest.MonkeyPatch.context() as patch:
+                patch.delenv("JUMPBOARD_SITE", raising=False)  # it is served on localhost
+                site.render(output=shared)
             (shared / "site.log").write_text("built")
     assert (shared / "site.log").read_text() == "built", "The site did not build: run `make site`."
     return shared / "_build" / "html"

@@ -13,6 +13,10 @@ from playwright.sync_api import expect
 
 from tools import BOOK, notebooks
 
+SOLUTION = """%%solution
+from jumpboard.teaching import poster, show
+print("The answer is 42.")
+show(poster()[0], "empty", "No data.", alt="Empty axes.")"""
 FAILING_CLAIM = 'claim("mine", "It falls.", source="ours", status="holds", evidence="It rose.", check=False)'
 SETTINGS = {
     "notebook-extension/tracker": {"windowingMode": "none"},  # keep every cell in the page
@@ -26,7 +30,7 @@ def lab(tmp_path):
     work, runtime, settings = tmp_path / "work", tmp_path / "runtime", tmp_path / "settings"
     work.mkdir()
     notebook = notebooks.read(BOOK / "jumpboard.ipynb")
-    notebook.cells.append(v4.new_code_cell(FAILING_CLAIM))
+    notebook.cells += [v4.new_code_cell(SOLUTION), v4.new_code_cell(FAILING_CLAIM)]
     notebooks.write(notebook, work / "jumpboard.ipynb")
     for plugin, values in SETTINGS.items():
         path = settings / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
@@ -63,28 +67,51 @@ def lab(tmp_path):
             server.terminate()
 
 
-def test_the_chapter_renders_and_runs_and_its_slider_moves(page, lab):
+def choose(page, menu, item):
+    page.get_by_role("menuitem", name=menu, exact=True).click()
+    page.locator(".lm-Menu").get_by_text(item, exact=True).click()
+
+
+def assert_ran(page):
+    slider = page.locator(".slider").first
+    expect(slider.locator("input").first).to_be_enabled()
+    expect(slider.get_by_text("trust it")).to_be_hidden()
+    slider.locator("input").first.press("Home")
+    before = slider.locator("img").get_attribute("src")
+    slider.locator("input").first.press("ArrowRight")
+    expect(slider.locator("img")).not_to_have_attribute("src", before)
+
+    fold = page.locator("details", has_text="Output of the solution").last
+    expect(fold.get_by_text("The answer is 42.")).to_be_hidden()
+    fold.locator("summary").click()
+    expect(fold.get_by_text("The answer is 42.")).to_be_visible()
+    page.wait_for_function("image => image.naturalWidth", arg=fold.locator("img").element_handle())
+
+    assert page.locator("[data-mime-type='application/vnd.jupyter.stderr'], .jp-RenderedError").count() == 0
+    text = page.locator(".jp-Notebook").inner_text()
+    assert "Your result differs" in text and "It rose." in text and "Not attempted yet" in text
+    assert not [word for word in (":::", "Correct.", "Citation Not Found", "model not found") if word in text]
+
+
+def test_a_chapter_renders_and_runs_and_is_whole_when_reopened(page, lab):
     expect.set_options(timeout=300_000)
     page.goto(lab)
     theorem = page.locator(".jp-MarkdownCell :is(aside, details)", has_text="Theorem").first
     expect(theorem.locator(".katex").first).to_be_attached()
-    expect(
-        page.locator(".jp-MarkdownCell :is(aside, details)", has_text="Feature maps").first
-    ).to_be_attached()
+    expect(page.locator(".slider input").first).to_be_disabled()
+    expect(page.locator(".slider").first.get_by_text("Run the notebook, or trust it")).to_be_visible()
 
     expect(page.get_by_text("| Idle")).to_be_visible()
-    page.get_by_role("menuitem", name="Run", exact=True).click()
-    page.locator(".lm-Menu").get_by_text("Run All Cells", exact=True).click()
-    handle = page.locator(".widget-slider [role=slider]")
-    expect(handle).to_be_attached()
+    choose(page, "Run", "Run All Cells")
+    expect(page.get_by_text("Your result differs")).to_be_attached()
     expect(page.locator(".jp-InputPrompt", has_text="[*]")).to_have_count(0)
-    assert page.locator("[data-mime-type='application/vnd.jupyter.stderr'], .jp-RenderedError").count() == 0
+    assert_ran(page)
 
-    image = page.locator("img.widget-image")
-    before = image.get_attribute("src")
-    handle.press("ArrowLeft")
-    expect(image).not_to_have_attribute("src", before)
-    text = page.locator(".jp-Notebook").inner_text()
-    assert "Your result differs" in text and "It rose." in text
-    assert "Output of the solution" in text and "Not attempted yet" in text
-    assert not [word for word in (":::", "Correct.", "Citation Not Found") if word in text]
+    with page.expect_response(
+        lambda response: response.request.method == "PUT" and "contents" in response.url
+    ):
+        page.keyboard.press("Control+s")
+    with page.expect_response(lambda response: response.request.method == "DELETE"):
+        choose(page, "Kernel", "Shut Down Kernel")
+    page.goto(lab)
+    assert_ran(page)

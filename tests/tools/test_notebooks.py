@@ -3,8 +3,9 @@ from nbformat import v4
 
 from tools import notebooks, site
 from tools.claims_page import claims_page
+from tools.student import remove_answers
 
-DRAWS_A_STUDY = "display({'text/plain': 'runs'}, raw=True, metadata={'jumpboard': {'study': 'demo'}})"
+DRAWS_A_STUDY = 'book_runs = print\nbook_runs("demo")'
 
 
 def saved(path, *sources):
@@ -31,21 +32,28 @@ def test_executing_is_repeatable_and_goes_stale_with_a_cell_or_a_record(tmp_path
     assert notebooks.is_stale(notebook)
 
 
-def test_a_notebook_goes_stale_with_the_modules_that_it_runs_and_no_others(tmp_path):
-    package = tmp_path / "demo"
-    package.mkdir()
-    for name, source in {
-        "__init__": "",
-        "used": "from demo.deeper import RATE",
-        "deeper": "",
-        "other": "",
-    }.items():
-        (package / f"{name}.py").write_text(source)
-    notebook = v4.new_notebook(cells=[v4.new_code_cell("%%solution\nfrom demo.used import train")])
-    notebook.metadata["jumpboard"] = {"fingerprint": notebooks.fingerprint(notebook, package=package)}
-    for name, stale in ("other", False), ("deeper", True):
-        (package / f"{name}.py").write_text("RATE = 2")
-        assert notebooks.is_stale(notebook, package=package) == stale
+def test_a_project_is_refreshed_by_name_but_is_no_chapter(tmp_path):
+    chapter, project = saved(tmp_path / "one.ipynb"), saved(tmp_path / "projects" / "two.ipynb")
+    assert notebooks.notebook_paths(folder=tmp_path) == [chapter]
+    assert notebooks.notebook_paths(["two"], tmp_path) == [project]
+    assert notebooks.all_paths(tmp_path) == [chapter, project]
+
+
+def test_students_get_a_project_without_its_solutions_or_the_teachers_notes(tmp_path):
+    note = ":::{admonition} For the teacher\n:class: dropdown\nExpect 0.3.\n:::"
+    cells = [
+        v4.new_markdown_cell(f"Try it.\n\n{note}\n\nThen report."),
+        v4.new_markdown_cell(note),
+        v4.new_code_cell("", metadata={"tags": ["work"]}),
+        v4.new_code_cell("%%solution\n0.3", metadata={"tags": ["solution"]}),
+    ]
+    path = tmp_path / "projects" / "two.ipynb"
+    notebooks.write(v4.new_notebook(cells=cells), path)
+    remove_answers(tmp_path)
+    assert [cell.source.split() for cell in notebooks.read(path).cells] == [
+        ["Try", "it.", "Then", "report."],
+        [],
+    ]
 
 
 def test_a_failing_notebook_is_named_and_left_as_it_was(tmp_path):
