@@ -16,17 +16,11 @@ def standardised_by_row(xi, q):
     return (z - z.mean(1, keepdim=True)) / z.std(1, keepdim=True)
 
 
-def variance(coefficients, rho, degrees):
-    lags = (torch.arange(len(rho))[:, None] - torch.arange(len(rho))).abs()
-    return sum(coefficients[j] ** 2 * (rho[lags] ** j).sum() for j in degrees)
-
-
 @pytest.mark.parametrize(
     ("exercise", "answer"),
     [
         ("unit_weights", lambda xi, q: hermite_polynomial(xi, q) / math.sqrt(math.factorial(q))),
         ("limit_output", lambda h0, z: (h0.sinh() + z).asinh()),
-        ("variance_of_sum", lambda c, rho: variance(c, rho, range(1, len(c)))),
     ],
 )
 def test_a_right_answer_passes(exercise, answer, capsys):
@@ -46,9 +40,6 @@ def test_a_right_answer_passes(exercise, answer, capsys):
         ("limit_output", lambda h0, z: h0 + z, "disagree"),
         ("limit_output", lambda h0, z: 1.0, "shape"),
         ("unit_weights", lambda xi, q: "weights", "Expected numbers"),
-        ("variance_of_sum", lambda c, rho: rho, "shape"),
-        ("variance_of_sum", lambda c, rho: variance(c, rho, range(len(c))), "the mean"),
-        ("variance_of_sum", lambda c, rho: variance(c, rho, [1]), "Every degree"),
     ],
 )
 def test_a_plausible_mistake_is_named(exercise, answer, hint):

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import torch
-from scipy.linalg import toeplitz
 from torch import Tensor
 
 from jumpboard import hermite
@@ -43,13 +42,3 @@ def limit_output(answer: Callable[[Tensor, Tensor], Tensor]) -> None:
     expect(not close(result, (h0.sinh() * z.exp()).asinh()), "That solves the equation for tanh.")
     expect(not close(result, h0.sinh() + z), "That is sinh of the output. Invert it.")
     expect_close(result, h, "Deep networks disagree. Integrate both sides of cosh(h) dh = dZ.", atol=0.01)
-
-
-def variance_of_sum(answer: Callable[[Tensor, Tensor], Tensor]) -> None:
-    rho, coefficients = hermite.correlation(7, 0.3), torch.tensor([2.0, 0.3, -1.0, 0.5], dtype=torch.float64)
-    matrix = torch.from_numpy(toeplitz(rho.numpy()))
-    terms = torch.stack([value**2 * (matrix**degree).sum() for degree, value in enumerate(coefficients)])
-    result = answer(coefficients.clone(), rho.clone())
-    expect(not close(result, terms.sum()), "The coefficient of degree 0 is the mean, which adds no variance.")
-    expect(not close(result, terms[1]), "Every degree contributes at finite depth, not only the first.")
-    expect_close(result, terms[1:].sum(), "Add up Cov(F(ξₗ), F(ξₘ)) = Σⱼ aⱼ² ρ(l − m)ʲ over all L² pairs.")
