@@ -10,7 +10,7 @@ from torch import nn
 import jumpboard as jb
 from jumpboard.growth import Block
 from jumpboard.growth.curvature import OutputNoise
-from jumpboard.growth.moments import GROUPS, NOISE_GROUPS, GradientSums
+from jumpboard.growth.moments import NOISE_GROUPS, GradientSums
 from jumpboard.growth.plumbing.batches import Batch
 from jumpboard.growth.plumbing.losses import mean_loss, score
 from jumpboard.lab.losses import cross_entropy
@@ -53,9 +53,8 @@ def test_the_curvature_is_that_of_fresh_examples_even_with_more_weights_than_exa
     count, width = 256, 64
     a, b, signs = (torch.randn(count, 1, size, generator=generator) for size in (width, width, 1))
     sums = GradientSums(a, b, generator)
-    groups = torch.stack([torch.arange(count) % GROUPS, torch.arange(count) % NOISE_GROUPS], dim=1)
-    sums.add(a, b, signs.sign() * a, groups)
-    along = sums.grams()[2]
+    sums.add(a, b, signs.sign() * a, torch.arange(count) % NOISE_GROUPS, 0, 32)
+    along = sums.noise_along_total()
     # F is the identity, so ĜᵀFĜ = ‖Ĝ‖². An example's own gradient would make it 17 times that.
     assert (along @ along).item() / count == pytest.approx(sums.squared_total(), rel=0.4)
 

@@ -13,7 +13,6 @@ import jumpboard as jb
 from jumpboard.growth import extend_optimizer, fallback
 from jumpboard.growth.blocks import RunBlock
 from jumpboard.growth.jumping import line_search
-from jumpboard.growth.plumbing import batches as batches_module
 from jumpboard.growth.plumbing.losses import mean_loss
 from tests.growth.helpers import Net, batched, built, cross_entropy, examples
 
@@ -141,7 +140,7 @@ def test_refusals(monkeypatch):
         jb.grow(model, None, DATA)
     with pytest.raises(ValueError, match="inplace=True"):
         extend_optimizer(optim.SGD(model.parameters()), jb.grow(model, "blocks.0", DATA))
-    monkeypatch.setattr(batches_module, "STORED_BYTES", 1000)
+    monkeypatch.setattr("jumpboard.growth.plumbing.storing.STORED_BYTES", 1000)
     with pytest.raises(ValueError, match="read only once"):
         jb.jump(model, "blocks.0", iter(DATA))
 

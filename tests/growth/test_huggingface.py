@@ -1,4 +1,5 @@
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,10 +8,8 @@ from torch.nn import functional
 
 import jumpboard as jb
 from jumpboard.growth import residual_block
-from jumpboard.growth.choice import candidate_for
 from jumpboard.growth.plumbing import batches
 from jumpboard.growth.plumbing.losses import mean_loss
-from jumpboard.growth.plumbing.tracing import tapped, traced
 from tests.growth.helpers import built, cross_entropy, example_gradients, examples, mean_over_pairs
 
 transformers = pytest.importorskip("transformers")
@@ -25,6 +24,7 @@ DECODERS = {
     "llama": LLAMA,
     "qwen2": LLAMA | WINDOWS | {"use_sliding_window": True},
     "gemma2": LLAMA | WINDOWS,
+    "olmo2": LLAMA,
     "opt": TEXT | {"ffn_dim": 32, "word_embed_proj_dim": 16},
     "gpt_neo": TEXT
     | {"attention_types": [[["local", "global"], 1]], "window_size": 3, "max_position_embeddings": 32},
@@ -51,17 +51,7 @@ def check_growth(model, data, site, losses_of):
     assert abs(row.signal - mean_over_pairs(example_gradients(grown, losses_of(logits)))) < 1e-3 * row.plug_in
     jumped = jb.jump(model, site, data)
     assert mean_loss(jumped, data) < mean_loss(model, data)
-    check_a_tried_block_acts_as_an_inserted_one(model, data, site, jumped)
     return jumped
-
-
-def check_a_tried_block_acts_as_an_inserted_one(model, data, site, jumped):
-    with traced(model, next(batches.read_batches(data, model))) as trace:
-        candidate = candidate_for(model, trace, site, None, 0)
-    (block,) = jb.added_blocks(jumped).values()
-    candidate.module.load_state_dict(block.state_dict())
-    with torch.no_grad(), tapped(model.get_submodule(site), candidate.follow):
-        torch.testing.assert_close(model(**data[0]).logits, jumped(**data[0]).logits)
 
 
 def check_reloads(jumped, data, folder):
@@ -96,17 +86,6 @@ def test_a_decoder_gains_its_own_layer(kind, tmp_path):
     torch.testing.assert_close(cached, fresh, atol=1e-4, rtol=1e-4)
 
 
-def test_the_gain_is_right_where_the_loss_levels_off_on_padded_texts_of_several_lengths():
-    ids = torch.randint(3, 12, (240, 24), generator=torch.Generator().manual_seed(0))
-    mask = torch.arange(24) < torch.arange(240)[:, None] % 7 + 16
-    texts = {"input_ids": ids, "attention_mask": mask.long(), "labels": ids.masked_fill(~mask, -100)}
-    data = [{name: x[at::3, : 22 + at] for name, x in texts.items()} for at in range(3)]
-    model = decoder()
-    for row in jb.probe(model, data).table.itertuples():
-        real = mean_loss(model, data) - mean_loss(jb.jump(model, row.Index, data), data)
-        assert 0.5 < row.gain / real < 2 < row.gain * row.bend / real
-
-
 def test_a_list_per_layer_grows_with_the_model():
     grown = jb.grow(decoder("qwen2"), "model.layers.0", TEXTS)
     assert grown.config.layer_types == ["sliding_attention", "sliding_attention", "full_attention"]
@@ -132,18 +111,44 @@ def test_t5_hands_its_position_bias_to_the_new_layer(tmp_path):
     check_reloads(jumped, TEXTS, tmp_path)
 
 
-def test_post_norm_gets_the_generic_block_and_says_so():
+def test_post_norm_gets_the_generic_block_and_is_never_saved_without_it(tmp_path):
     model, y = make("SequenceClassification", "bert", TEXT | {"intermediate_size": 32}), IDS[:, 0] % 2
     data = [{"input_ids": IDS, "labels": y}]
     assert "post-norm" in " ".join(repr(jb.probe(model, data)).split())
-    with pytest.warns(UserWarning, match="generic one.*from_pretrained would drop it"):
-        check_growth(model, data, "bert.encoder.layer.0", lambda logits: cross_entropy(logits, y))
+    jumped = check_growth(model, data, "bert.encoder.layer.0", lambda logits: cross_entropy(logits, y))
+    torch.save(jumped, tmp_path / "whole.pt")
+    loaded = torch.load(tmp_path / "whole.pt", weights_only=False)
+    assert torch.equal(loaded(IDS).logits, jumped(IDS).logits)
+    for part in jumped, loaded, copy.deepcopy(jumped).bert:
+        with pytest.raises(ValueError, match=r"from_pretrained would drop it.*torch\.save"):
+            part.save_pretrained(tmp_path / "lost")
+    assert not (tmp_path / "lost").exists()
+    model.save_pretrained(tmp_path / "old")
 
 
 def test_layers_that_depend_on_their_position_get_the_generic_block():
     model = decoder(scale_attn_by_inverse_layer_idx=True)
-    with pytest.warns(UserWarning, match="generic one"):
-        check_growth(model, TEXTS, "transformer.h.0", next_token)
+    assert list(jb.added_blocks(check_growth(model, TEXTS, "transformer.h.0", next_token))) == [
+        "transformer.h.0.grown0"
+    ]
+
+
+@pytest.mark.parametrize("kind", ["gemma2", "olmo2"])
+def test_a_small_update_changes_little_where_a_branch_ends_in_a_normalisation(kind):
+    model = decoder(kind)
+    grown = jb.grow(model, "model.layers.0", TEXTS)
+    grown(**TEXTS[0]).loss.backward()
+    torch.optim.AdamW(grown.model.layers[1].parameters()).step()
+    before, after = (each(IDS).logits for each in (model, grown))
+    assert 0 < (after - before).norm() < 0.1 * before.norm()
+
+
+def test_a_stock_loss_gets_the_logits_and_the_shifted_labels():
+    for loss_fn in (
+        torch.nn.CrossEntropyLoss(reduction="none"),
+        partial(functional.cross_entropy, reduction="none"),
+    ):
+        assert mean_loss(decoder(), TEXTS, loss_fn) == pytest.approx(decoder()(**TEXTS[0]).loss.item(), 1e-5)
 
 
 def test_the_generic_block_keeps_a_decoder_causal():

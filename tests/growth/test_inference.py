@@ -10,7 +10,8 @@ from torch.nn import functional
 
 import jumpboard as jb
 from jumpboard.growth import inference
-from jumpboard.growth.moments import GROUPS, GradientSums
+from jumpboard.growth.inference import HANDS
+from jumpboard.growth.moments import GradientSums
 from jumpboard.lab.losses import brier
 from tests.growth.helpers import Net, built, examples
 
@@ -30,7 +31,7 @@ def test_false_alarms_over_four_sites_of_a_bayes_optimal_model():
     for seed in range(trials):
         x, y = draw(support, probabilities, 200, seed)
         rows = y.argsort() if seed % 2 else slice(None)  # sorting by class must raise no alarm either
-        report = jb.probe(model, [(x[rows], y[rows])], seed=seed)
+        report = jb.probe(model, [(x[rows], y[rows])], seed=seed, groups=range(200))
         alarms += report.best is not None
     assert alarms <= 10  # 99% of a Binomial(100, 0.05)
     assert (report.table.raw_norm > 0.1).all()  # which is why the raw norm cannot detect saturation
@@ -103,29 +104,16 @@ def test_skewed_regression_noise_raises_few_false_alarms():
     assert rate(alarms(constant_model(math.exp(2)), samples, loss_fn=nn.MSELoss(reduction="none"))) <= 0.08
 
 
-def test_repeated_examples_count_once():
-    model, (x, y) = built(Net).double(), examples(40)
-    again = torch.randint(40, (100,), generator=torch.Generator().manual_seed(0))
-    repeated = jb.probe(model, iter([(x[:25], y[:25]), (x, y), (x[again], y[again])]))
-    np.testing.assert_allclose(repeated.table, jb.probe(model, [(x, y)]).table, 1e-7)
-    assert (repeated.examples, repeated.repeats) == (40, 125) and "125 repeated" in repr(repeated)
-
-
-def test_independent_draws_of_a_few_inputs_all_count():
-    model, (support, _) = built(Net), examples(POINTS)
-    data = [draw(support, torch.ones(POINTS, 3), 500, seed=0)]
-    assert jb.probe(model, data).examples == jb.certify(model, model, data).examples == 500
-    with pytest.raises(ValueError, match="second reading"):
-        jb.probe(model, iter(data))
-
-
 def test_signal_is_unbiased_and_its_interval_covers():
     model, (support, _) = built(Net, depth=1), examples(POINTS)
     probabilities = (model(support) + 0.5 * support[:, :3]).softmax(1).detach()
     grown = jb.grow(model, "blocks.0", [support])
     risk = -(probabilities * grown(support).log_softmax(1)).sum(1).mean()
     truth = torch.autograd.grad(risk, grown.blocks[0].grown0.project.weight)[0].square().sum().item()
-    rows = [jb.probe(model, [draw(support, probabilities, 200, seed)]).table.iloc[0] for seed in range(120)]
+    rows = [
+        jb.probe(model, [draw(support, probabilities, 200, seed)], groups=range(200)).table.iloc[0]
+        for seed in range(120)
+    ]
     signal, low, high, plug_in = np.array([row[["signal", "low", "high", "plug_in"]] for row in rows]).T
     error = signal.std() / len(rows) ** 0.5
     assert abs(signal.mean() - truth) < 3 * error < plug_in.mean() - truth
@@ -137,7 +125,7 @@ def test_adjustment_keeps_the_level_over_twenty_independent_sites():
     generator = np.random.default_rng(0)
     alarms = 0
     for _ in range(200):
-        sums = generator.normal(size=(20, GROUPS, 2))
+        sums = generator.normal(size=(20, HANDS, 2))
         alarms += inference.family_p_values(list(sums @ sums.mT), generator).min() <= 0.05
     assert 4 <= alarms <= 18  # 98% of a Binomial(200, 0.05); without adjustment, about 128
 
@@ -147,20 +135,18 @@ def test_noise_matches_a_known_covariance():
     variances, mean = np.array([1.0, 4.0, 0.25]), np.array([5.0, 0, 0])
     estimates = []
     for _ in range(200):
-        sizes = generator.multinomial(640, np.full(GROUPS, 1 / GROUPS))
-        sums = np.outer(sizes, mean) + generator.normal(size=(GROUPS, 3)) * np.outer(sizes, variances) ** 0.5
+        sizes = generator.multinomial(640, np.full(HANDS, 1 / HANDS))
+        sums = np.outer(sizes, mean) + generator.normal(size=(HANDS, 3)) * np.outer(sizes, variances) ** 0.5
         noise = inference.estimate_noise(sums @ sums.T, sizes)
         estimates.append((noise.along, noise.pairwise))
     np.testing.assert_allclose(np.mean(estimates, 0), [1.0, (variances**2).sum()], rtol=0.12)
 
 
-def test_sketched_group_sums_keep_inner_products_on_average_in_fixed_memory():
+def test_sketches_keep_inner_products_on_average():
     generator = torch.Generator().manual_seed(0)
     a, b = (torch.randn(2, 3, width, generator=generator) + 1 for width in (200, 300))
     ratios = []
     for _ in range(60):
-        sums = GradientSums(a, b, generator)
-        sums.add(a, b, None, torch.tensor([[0, 0], [1, 1]]))
-        ratios.append(sums.grams()[0][0, 1] / (a.mT @ b).prod(0).sum())
-    assert np.mean(ratios) == pytest.approx(1, abs=0.08)
-    assert sums.groups.shape == (GROUPS, 128 * 128)
+        one, other = GradientSums(a, b, generator).add(a, b, None, torch.arange(2), start=7, width=512)
+        ratios.append(one @ other / (a.mT @ b).prod(0).sum())
+    assert np.mean(ratios) == pytest.approx(1, abs=0.08) and len(one) == 512

@@ -86,17 +86,23 @@ def test_generators_and_arrays_work_and_a_spent_generator_is_refused():
         jb.probe(model, once)
 
 
-def test_memory_does_not_grow_with_the_data():
+def test_the_sketches_are_folded_to_fit_their_room(monkeypatch):
+    monkeypatch.setattr("jumpboard.growth.probing.SKETCHED_NUMBERS", 2**16)
     held = []
 
     def stream():
         for index in range(30):
             if index in (3, 29):
                 held.append(sum(x.nbytes for x in gc.get_objects() if type(x) is torch.Tensor))
-            yield examples(16)
+            yield x[16 * index :][:16], y[16 * index :][:16]
 
-    jb.probe(built(Net), stream())
-    assert held[1] <= held[0]
+    model, (x, y) = built(Net, width=32), examples(480)
+    report = jb.probe(model, stream())
+    assert held[1] - held[0] <= 4 * 2**16
+    monkeypatch.undo()
+    roomy = jb.probe(model, [(x, y)])
+    assert report.best == roomy.best is not None
+    np.testing.assert_allclose(report.table.signal, roomy.table.signal, 1e-4)
 
 
 @pytest.mark.parametrize("scale", [1, 1000])
@@ -151,7 +157,7 @@ X, Y = examples(16)
         ({"x": X, "labels": Y}, {}, "single batch in a list"),
         ([{"x": X}], {}, "no labels"),
         (torch.utils.data.TensorDataset(X, Y), {}, "DataLoader"),
-        ([(X[:, :4], Y)], {}, "fails on the first batch"),
+        ([(X[:, :4], Y)], {}, "fails on a batch"),
         ([(X, Y + 1)], {}, "3 classes"),
         ([(X, X[:, :3])], {}, "loss_fn"),
         ([(X, Y)], {"loss_fn": nn.CrossEntropyLoss()}, 'reduction="none"'),

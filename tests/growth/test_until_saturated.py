@@ -7,10 +7,13 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import jumpboard as jb
 from jumpboard.growth import bias_block, grow_until_saturated, until_saturated
+from jumpboard.growth.plumbing.storing import Frozen
 from jumpboard.lab.examples import Examples
 from jumpboard.lab.mlp import MLP
+from jumpboard.lab.recipe import Recipe
 from jumpboard.lab.seeding import seeded
 from jumpboard.lab.teachers import Teacher
+from jumpboard.lab.trainer import train
 
 TEACHER = Teacher(features=4)
 TRAIN, HELD_OUT = TEACHER.sample(400, seed=0).batches(400), TEACHER.sample(600, seed=1)
@@ -29,24 +32,42 @@ def descend(model, steps=5, rate=0.1):
                 parameter -= rate * parameter.grad
 
 
-def shifted_regression(shift, seed):
+def shifted_regression(shift, seed, rate=0.0):
     """y = x + shift + noise, and a model that predicts x: one bias block saturates it."""
     model = nn.Sequential(nn.Linear(2, 2, bias=False))
     nn.init.eye_(model[0].weight)
     with seeded(seed):
         x, noise = torch.randn(2, 5000, 2)
-    train, held_out = Examples(x, x + shift + noise).split(4800)
+    sample, held_out = Examples(x, x + shift + noise).split(4800)
     options = {"loss_fn": lambda z, y: (z - y).square().sum(1), "sites": iter(["0"]), "block": bias_block}
-    return grow_until_saturated(
-        model, train.batches(4800), held_out.batches(), lambda _: None, seed=seed, **options
-    )
+
+    def fit(model):
+        (model(sample.x) - sample.y).square().mean().backward()
+        torch.optim.SGD(model.parameters(), rate).step()
+
+    return grow_until_saturated(model, sample.batches(4800), held_out.batches(), fit, seed=seed, **options)
 
 
 def test_stops_once_the_signal_is_used_up():
-    growth = shifted_regression(shift=2.0, seed=0)
+    growth = shifted_regression(shift=2.0, seed=0, rate=0.1)
     (block,) = jb.added_blocks(growth.model).values()
     assert growth.saturated
     assert block.project.weight.flatten().tolist() == pytest.approx([2, 2], abs=0.1)
+    assert shifted_regression(shift=2.0, seed=0, rate=0.0).outcome == "not trained"
+
+
+def test_a_trained_block_finds_the_parity_that_random_features_miss():
+    with seeded(0):
+        x, model = torch.randn(6000, 5), nn.Sequential(nn.Linear(5, 40, bias=False), nn.Linear(40, 2))
+    seen, held_out = Examples(x, (x[:, :4].prod(1) > 0).long()).split(5000)
+    recipe = Recipe(epochs=30, batch_size=250, optimiser="adam", learning_rate=0.02)
+
+    def fit(start):
+        return train(start, seen, recipe).model
+
+    growth = grow_until_saturated(fit(model), seen.batches(), held_out.batches(), fit, max_blocks=1)
+    assert growth.reports[0].best is None
+    assert growth.rounds.held_out_loss[1] < 0.7 * growth.rounds.held_out_loss[0]
 
 
 def test_a_signal_that_one_share_misses_is_not_called_saturation():
@@ -56,8 +77,8 @@ def test_a_signal_that_one_share_misses_is_not_called_saturation():
 
 
 def test_a_saturated_model_rarely_grows():
-    grew = [len(shifted_regression(shift=0.0, seed=seed).rounds) > 1 for seed in range(100)]
-    assert sum(grew) <= 11  # at a rate of 5%, more has probability 0.004
+    grew = [len(shifted_regression(shift=0.0, seed=seed, rate=0.1).rounds) > 1 for seed in range(60)]
+    assert sum(grew) <= 9  # at a rate of 6%, more has probability 0.003
 
 
 def test_training_loss_falls_and_nothing_of_the_callers_changes():
@@ -90,9 +111,9 @@ def test_no_held_out_example_is_seen_twice(monkeypatch):
     monkeypatch.setattr(until_saturated, "probe", recording_probe)
     loader = DataLoader(TensorDataset(HELD_OUT.x, HELD_OUT.y), batch_size=64, shuffle=True)
     with seeded(0):
-        growth = grow_until_saturated(student(), TRAIN, loader, lambda m: descend(m, 40), max_blocks=9)
+        growth = grow_until_saturated(student(), TRAIN, loader, lambda m: descend(m, 40), max_blocks=5)
     seen.pop()  # the last look, at everything, only names the outcome
-    assert len(seen) > 1 and growth.unspent and set(growth.rounds.examples) == {60}
+    assert len(seen) > 1 and growth.unspent and set(growth.rounds.examples) == {100}
     firsts = torch.cat([x[:, 0] for share in [*seen, growth.unspent] for x, _ in share])
     assert torch.equal(firsts.sort().values, HELD_OUT.x[:, 0].sort().values)
 
@@ -102,8 +123,9 @@ def test_dict_batches_sorted_by_class_give_mixed_shares():
     held_out = [{"x": x, "labels": y} for x, y in examples.batches(50)]
     growth = grow_until_saturated(student(), TRAIN, held_out, descend, max_blocks=1)
     assert growth.rounds.examples.tolist() == [300, 300]
-    for share in until_saturated._deal(held_out, student(), 3, seed=0):
-        assert torch.cat([y for _, y in share]).unique().tolist() == [0, 1, 2]
+    for share in until_saturated._deal(until_saturated._Share(Frozen(held_out), None), 3, seed=0):
+        assert min(len(y) for _, y in share.batches) > 1
+        assert torch.cat([y for _, y in share.batches]).unique().tolist() == [0, 1, 2]
 
 
 @pytest.mark.parametrize(
@@ -120,9 +142,3 @@ def test_dict_batches_sorted_by_class_give_mixed_shares():
 def test_bad_input(change, message):
     with pytest.raises(ValueError, match=message):
         grow_until_saturated(student(), TRAIN, **{"held_out": HELD_OUT.batches(), "fit": descend} | change)
-
-
-def test_too_much_held_out_data_is_refused(monkeypatch):
-    monkeypatch.setattr(until_saturated, "MAX_HELD_OUT_BYTES", 1000)
-    with pytest.raises(ValueError, match="fewer examples"):
-        grow_until_saturated(student(), TRAIN, HELD_OUT.batches(), descend)

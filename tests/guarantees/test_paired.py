@@ -1,6 +1,5 @@
 import math
 import weakref
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -80,11 +79,13 @@ def test_a_sample_that_shows_no_tail_gets_no_verdict():
         assert not verdict.improved and reason in verdict.withheld and str(verdict).startswith("No verdict")
 
 
-def test_candidates_share_delta_and_repeats_count_once():
+def test_candidates_share_delta_and_repeats_add_no_evidence():
     old, new = models()
     verdicts = jb.certify(old, {"new": new, "same": old}, DATA.batches() * 3)
     alone = jb.certify(old, new, DATA.batches(), delta=0.025)
-    assert replace(verdicts["new"], repeats=0) == alone and verdicts["new"].repeats == 600
+    thrice = verdicts["new"]
+    assert (thrice.examples, thrice.repeats, thrice.groups) == (900, 600, 300)
+    assert (thrice.gain, thrice.low, thrice.high) == pytest.approx((alone.gain, alone.low, alone.high), 1e-2)
     assert alone.new_accuracy == pytest.approx(1 - zero_one(new(DATA.x), DATA.y).mean().item())
     assert [verdict.delta for verdict in jb.certify(old, [new], DATA.batches())] == [0.05]
 

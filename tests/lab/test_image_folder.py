@@ -71,8 +71,19 @@ def test_an_unreadable_image_is_named(folder, keep):
 def test_deep_grey_scans_share_one_scale(tmp_path):
     for name, value in ("dim", 1024), ("bright", 4095):
         save(tmp_path / name / "a.png", Image.new("I;16", (4, 4), value))
-    loaded = load_image_folder(tmp_path, transform=raw).examples
+    for bits in None, 10:
+        with pytest.raises(ValueError, match=r"a\.png is .*bits=12"):
+            load_image_folder(tmp_path, bits=bits)
+    loaded = load_image_folder(tmp_path, transform=raw, bits=12).examples
     assert loaded.x[loaded.y.argsort(), 0, 0, 0].tolist() == [255, 64]
+
+
+@pytest.mark.parametrize("neighbour", [9000, 65535])
+def test_a_deep_image_is_read_the_same_whatever_lies_beside_it(tmp_path, neighbour):
+    for name, value in ("one", 257 * 32), ("other", neighbour):
+        save(tmp_path / name / "a.png", Image.new("I;16", (4, 4), value))
+    loaded = load_image_folder(tmp_path, transform=raw).examples
+    assert loaded.x[loaded.y == 0].unique().tolist() == [32]
 
 
 def test_links_are_followed_and_a_circle_of_them_repeats_nothing(folder, tmp_path_factory):

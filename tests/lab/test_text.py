@@ -14,7 +14,7 @@ TEXT = "Crème brûlée costs €5.\nA second line.\n"
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_marks_and_line_ends_give_the_same_text(tmp_path, encoding, newline):
     (tmp_path / "a.txt").write_bytes(TEXT.replace("\n", newline).encode(encoding))
     assert read_text(tmp_path / "a.txt") == TEXT
@@ -31,14 +31,18 @@ def test_marks_and_line_ends_give_the_same_text(tmp_path, encoding, newline):
         ),
     ],
 )
-def test_a_national_encoding_is_read_with_a_warning(tmp_path, encoding, sample):
+def test_a_national_encoding_is_refused_until_it_is_named(tmp_path, encoding, sample):
     (tmp_path / "a.txt").write_bytes((sample * 5).encode(encoding))
-    with pytest.warns(UserWarning, match="pass encoding="):
-        assert read_text(tmp_path / "a.txt") == sample * 5
     assert read_text(tmp_path / "a.txt", encoding) == sample * 5
-    for wrong in "utf-8", "klingon":
-        with pytest.raises(ValueError, match=f"encoding='{wrong}'"):
+    for wrong, message in (None, "byte . is .*encoding="), ("utf-8", "not utf-8"), ("klingon", "klingon"):
+        with pytest.raises(ValueError, match=message):
             read_text(tmp_path / "a.txt", wrong)
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\r\ufeff")))
+def test_valid_utf8_is_read_as_it_is(tmp_path_factory, sample):
+    (path := tmp_path_factory.mktemp("text") / "a.txt").write_bytes(f"Não há {sample}".encode())
+    assert read_text(path) == f"Não há {sample}"
 
 
 @pytest.mark.parametrize(
@@ -47,6 +51,8 @@ def test_a_national_encoding_is_read_with_a_warning(tmp_path, encoding, sample):
         (None, "cannot be read"),
         (b"\xef\xbb\xbf \r\n", "empty"),
         (b"PK\3\4\0\0", "not plain text"),
+        (b"\xef\xbb\xbfit\x92s", "byte 5 is 0x92"),
+        ("text".encode("utf-32"), "byte 2 is zero.*utf-32"),
         (b"a" * 101, "larger than"),
     ],
 )

@@ -15,12 +15,16 @@ ADDED_MARK = "_jumpboard_added"  # an attribute of each added layer that is of t
 
 @dataclass(frozen=True)
 class Layout:
-    """The tensor at a site: `channels` features along `channel_axis`, in `ndim` axes."""
+    """The tensor at a site: `channels` features along `channel_axis`, in `ndim` axes.
+
+    It is `causal` if the model predicts each position from earlier ones, so that a block must not mix them.
+    """
 
     channels: int
     ndim: int = 2
     channel_axis: int = -1
     batch_axis: int = 0
+    causal: bool = False
 
     @property
     def is_feature_map(self) -> bool:
@@ -71,12 +75,13 @@ def is_added(module: nn.Module) -> bool:
 class ReluFeatures(nn.Module):
     """ψ(z) = relu(W z / rms(z) + b) at each position; W is a convolution when `kernel` exceeds 1."""
 
-    def __init__(self, channels: int, hidden: int, kernel: int = 1) -> None:
+    def __init__(self, channels: int, hidden: int, kernel: int = 1, axes: int = 2) -> None:
         super().__init__()
+        convolution = nn.Conv1d if axes == 1 else nn.Conv2d
         self.expand = (
             nn.Linear(channels, hidden)
             if kernel == 1
-            else nn.Conv2d(channels, hidden, kernel, padding=kernel // 2)
+            else convolution(channels, hidden, kernel, padding=kernel // 2)
         )
         nn.init.kaiming_normal_(self.expand.weight, nonlinearity="relu")
 
@@ -85,6 +90,25 @@ class ReluFeatures(nn.Module):
         if not hasattr(self.expand, "kernel_size"):
             return self.expand(z).relu_()
         return self.expand(z.movedim(-1, 1)).relu_().movedim(1, -1)
+
+
+class CentredFeatures(ReluFeatures):
+    """For a causal model: the same weights, of which all but the middle tap start at zero and never learn."""
+
+    def __init__(self, channels: int, hidden: int, kernel: int, axes: int) -> None:
+        super().__init__(channels, hidden, kernel, axes)
+        middle = torch.zeros([kernel] * axes)
+        middle[(kernel // 2,) * axes] = 1
+        self.middle: Tensor
+        self.register_buffer("middle", middle, persistent=False)
+        self.expand.weight.data *= middle * kernel ** (axes / 2)
+
+    def forward(self, z: Tensor) -> Tensor:
+        z, weight = torch.rms_norm(z, z.shape[-1:], eps=1e-6).movedim(-1, 1), self.expand.weight
+        weight = torch.where(self.middle > 0, weight, weight.detach())
+        if weight.ndim == 3:
+            return torch.conv1d(z, weight, self.expand.bias, padding="same").relu_().movedim(1, -1)
+        return torch.conv2d(z, weight, self.expand.bias, padding="same").relu_().movedim(1, -1)
 
 
 class ConstantFeature(nn.Module):
@@ -101,7 +125,8 @@ def residual_block(layout: Layout, hidden: int | None = None, kernel: int | None
     """z + V relu(W z / rms(z) + b): the default family.
 
     `hidden` defaults to the site's width, but at least 8, and on feature maps at most 64. W is a 3×3
-    convolution on feature maps, and acts on each position alone elsewhere, so a causal model stays causal.
+    convolution on feature maps, and acts on each position alone elsewhere. On a `Conv1d` signal, `kernel=3`
+    lets it see its neighbours. In a causal model only the kernel's middle is used.
     """
     if hidden is None:
         hidden = max(8, min(layout.channels, 64) if layout.is_feature_map else layout.channels)
@@ -109,10 +134,15 @@ def residual_block(layout: Layout, hidden: int | None = None, kernel: int | None
         kernel = 3 if layout.is_feature_map else 1
     if hidden < 1:
         raise ValueError(f"hidden must be at least 1, not {hidden}.")
-    if kernel < 1 or kernel % 2 == 0 or (kernel > 1 and (layout.ndim, layout.batch_axis) != (4, 0)):
-        raise ValueError(f"kernel must be odd and positive on a feature map, and 1 elsewhere, not {kernel}.")
-    require_size(f"A block with {hidden} features", hidden * layout.channels * kernel**2)
-    return Block(layout, ReluFeatures(layout.channels, hidden, kernel), hidden)
+    is_map = layout.batch_axis == 0 and (layout.ndim == 4 or (layout.ndim, layout.channel_axis) == (3, 1))
+    if kernel < 1 or kernel % 2 == 0 or (kernel > 1 and not is_map):
+        raise ValueError(
+            "kernel must be odd and positive on a feature map or a Conv1d signal, and 1 elsewhere, not "
+            f"{kernel}."
+        )
+    require_size(f"A block with {hidden} features", hidden * layout.channels * kernel ** (layout.ndim - 2))
+    features = CentredFeatures if layout.causal and kernel > 1 else ReluFeatures
+    return Block(layout, features(layout.channels, hidden, kernel, layout.ndim - 2), hidden)
 
 
 def bias_block(layout: Layout) -> Block:

@@ -2,17 +2,19 @@
 
 import hashlib
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 
 from jumpboard.growth.blocks import Block, BlockFactory, Layout, residual_block
+from jumpboard.growth.huggingface.calling import guard_saving
 from jumpboard.growth.plumbing.attachment import attach, free_path
+from jumpboard.growth.plumbing.causality import is_causal, masks_channels
 from jumpboard.growth.plumbing.losses import at_least_float32
-from jumpboard.growth.plumbing.modes import seeded
+from jumpboard.growth.plumbing.modes import private_randomness
 from jumpboard.growth.plumbing.sweep import SiteCall
 from jumpboard.growth.plumbing.tracing import Trace
 
@@ -26,38 +28,28 @@ class Candidate(Protocol):
     @property
     def layout(self) -> Layout: ...
     @property
-    def module(self) -> nn.Module: ...
-    @property
-    def projections(self) -> list[nn.Module]:
-        """The linear layers that start at zero."""
+    def silent(self) -> dict[nn.Module, float]:
+        """The layers that start by giving zero, each with the value of its weight."""
 
     @property
     def why_generic(self) -> str:
         """Why a Hugging Face model does not get one of its own layers here; else empty."""
 
     def factors(self, called: SiteCall, gradients: list[Tensor]) -> list[list[Factors]]:
-        """For each of several u = ∂ℓ/∂z, the gradients in the parameters that `zeroed_weights` lists."""
-
-    def follow(self, output: Any, args: Any, kwargs: Any) -> Any:
-        """What the block would make of the `output` of this call of its site."""
+        """For each of several u = ∂ℓ/∂z, the gradients in the parameters of the `silent` layers."""
 
     def insert(self, model: nn.Module) -> None: ...
 
 
-def zeroed_weights(candidate: Candidate) -> list[Tensor]:
-    """Views of the parameters that start at zero, each as a matrix (outputs, inputs)."""
-    weights = []
-    for linear in candidate.projections:
-        weight, bias = (getattr(linear, name) for name in ("weight", "bias"))
-        weights.append(weight.data if isinstance(linear, nn.Linear) else weight.data.T)  # GPT-2's Conv1D
-        weights += [] if bias is None else [bias.data[:, None]]
-    return weights
-
-
-def set_weights(candidate: Candidate, values: list[Tensor]) -> None:
-    """Write the `zeroed_weights`."""
-    for weight, value in zip(zeroed_weights(candidate), values, strict=True):
-        weight.copy_(value.to(weight.dtype))
+def set_weights(candidate: Candidate, moves: list[Tensor]) -> None:
+    """Move each silent weight, then its bias, from its start. A move is a matrix (outputs, inputs)."""
+    remaining = iter(moves)
+    for layer, rest in candidate.silent.items():
+        for name, weight in layer.named_parameters(recurse=False):
+            move = (
+                next(remaining).T if name == "weight" and hasattr(layer, "nf") else next(remaining)
+            )  # Conv1D
+            weight.data.copy_(rest + move.reshape(weight.shape))
     torch.clear_autocast_cache()  # or a caller's autocast would go on with its copy of the old ones
 
 
@@ -94,18 +86,16 @@ class GenericCandidate:
     why_generic: str = ""
 
     @property
-    def projections(self) -> list[nn.Module]:
-        return [self.module.project]
+    def silent(self) -> dict[nn.Module, float]:
+        return {self.module.project: 0.0}
 
     def factors(self, called: SiteCall, gradients: list[Tensor]) -> list[list[Factors]]:
         psi = by_position(self.module.psi(called[0].to(self.module.project.weight.dtype)), self.layout)
         return [[(by_position(u.movedim(self.layout.channel_axis, -1), self.layout), psi)] for u in gradients]
 
-    def follow(self, output: Any, args: Any, kwargs: Any) -> Any:
-        return self.module(output)
-
     def insert(self, model: nn.Module) -> None:
         attach(model, self.site, self.module)
+        guard_saving(model, self.site)
 
 
 def derived_seed(seed: int, purpose: str) -> int:
@@ -119,11 +109,21 @@ def generic_candidate(
 ) -> GenericCandidate:
     layout, visit = trace.layout(site), trace.visit(site)
     assert visit.z is not None
+    if block is None and masks_channels(trace):
+        raise ValueError(
+            "This model predicts each channel from earlier ones, and a generic block would let it see its "
+            "target. Use deepen, which keeps the model's own masks, or pass a block= that is causal too."
+        )
+    if layout.is_feature_map or (block is not None and layout.ndim in (3, 4) and layout.batch_axis == 0):
+        layout = replace(layout, causal=is_causal(trace, layout.ndim - 2))
     contract = "block must be a function from a Layout to a jumpboard.growth.Block, such as bias_block"
     if block is not None and (not callable(block) or isinstance(block, nn.Module)):
         raise ValueError(f"{contract}, not a {type(block).__name__}.")
     # On the CPU, so that a seed gives the same block on every device.
-    with seeded(derived_seed(seed, f"{site}.{free_path(visit.module)}")), torch.device("cpu"):
+    with (
+        private_randomness(seed=derived_seed(seed, f"{site}.{free_path(visit.module)}")),
+        torch.device("cpu"),
+    ):
         module = (block or residual_block)(layout)
     if not isinstance(module, Block):
         raise ValueError(f"{contract}, but it returned a {type(module).__name__}.")

@@ -4,7 +4,7 @@ from torch import nn
 
 from jumpboard.growth.blocks import BlockFactory
 from jumpboard.growth.candidates import Candidate, generic_candidate
-from jumpboard.growth.huggingface.calling import is_pretrained
+from jumpboard.growth.huggingface.calling import owner_of
 from jumpboard.growth.huggingface.config import NotNative
 from jumpboard.growth.huggingface.layers import NativeLayers
 from jumpboard.growth.plumbing.tracing import SiteError, Trace
@@ -15,15 +15,10 @@ def candidate_for(
 ) -> Candidate:
     """The block that `probe` measures and `grow` inserts at `site`. Call it while `trace` is open."""
     trace.layout(site)  # an unusable site is refused, whatever the family
-    owners = [
-        name
-        for name, module in model.named_modules()
-        if is_pretrained(module) and (not name or site.startswith(f"{name}."))
-    ]
-    if block is not None or not owners:
+    if block is not None or (owner := owner_of(model, site)) is None:
         return generic_candidate(model, trace, site, block, seed)
     try:
-        return _native_candidate(model, trace, site, owners[0], seed)
+        return _native_candidate(model, trace, site, owner, seed)
     except NotNative as reason:
         return generic_candidate(model, trace, site, None, seed, why_generic=str(reason))
 

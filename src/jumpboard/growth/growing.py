@@ -1,7 +1,6 @@
 """Insert a block without changing the function."""
 
 import sys
-import warnings
 from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
@@ -18,6 +17,7 @@ from jumpboard.growth.plumbing.copying import independent_copy
 from jumpboard.growth.plumbing.modes import differentiable, evaluation, unwrap
 from jumpboard.growth.plumbing.sites import resolve
 from jumpboard.growth.plumbing.tracing import Trace, traced
+from jumpboard.growth.silencing import are_close
 
 
 def grow(
@@ -59,13 +59,6 @@ def grow_block(
     with traced(model, batch) as trace:
         before = [x.detach() for x in trace.predictions]
         candidate = candidate_for(model, trace, site, block, seed)
-    if candidate.why_generic:
-        warnings.warn(
-            f"The new block after {site!r} is the generic one, not one of the model's own layers, because "
-            f"{candidate.why_generic}. from_pretrained would drop it: save the model with torch.save, or its "
-            "state_dict. To silence this, pass block=jumpboard.growth.residual_block.",
-            stacklevel=3,
-        )
     with torch.inference_mode(False):
         grown = model if inplace else independent_copy(model)
         candidate.insert(grown)
@@ -90,22 +83,18 @@ def _check_growth(
                     f"A copy of the model still uses the original's {tied[0]!r}, through a patched forward "
                     "or a hook that refers to the original. Grow before you patch, or pass inplace=True."
                 )
-        if not any(visit.reached and visit.module in candidate.projections for visit in trace.visits):
+        if not any(visit.reached and visit.module in candidate.silent for visit in trace.visits):
             raise ValueError(
                 f"No gradient would reach a block after {candidate.site!r}: the model's forward pass goes "
                 "round it, as when it keeps a list of its layers or their methods. Name another site."
             )
-        for was, now in zip(before, trace.predictions, strict=True):
-            # Another memory layout may round differently.
-            tolerance = torch.finfo(was.dtype).eps ** 0.5 * was.nan_to_num(0, 0, 0).abs().max().item()
-            if was.shape != now.shape or not torch.allclose(was, now, 0, tolerance, equal_nan=True):
-                raise ValueError(
-                    f"A block after {candidate.site!r} would change the model's output. The model may keep "
-                    "state from call to call, count its own layers, or overflow in the new block. Name "
-                    "another site."
-                )
+        if not are_close(before, trace.predictions):
+            raise ValueError(
+                f"A block after {candidate.site!r} would change the model's output. The model may keep state "
+                "from call to call, count its own layers, or overflow in the new block. Name another site."
+            )
 
 
 def added_blocks(model: nn.Module) -> dict[str, nn.Module]:
-    """The blocks that `grow` and `jump` have added, by their names in `named_modules()`."""
+    """The blocks that `grow`, `jump` and `deepen` have added, by their names in `named_modules()`."""
     return {name: module for name, module in unwrap(model).named_modules() if is_added(module)}

@@ -8,12 +8,19 @@ import numpy as np
 from scipy import special
 
 FLIPS = 1999
+HANDS = 32
 LEVEL = 0.05
 
 
-def unbiased_signal(squared_total: float, squares: float, count: int) -> float:
-    """(‖Σ g_i‖² − Σ ‖g_i‖²) / (n (n − 1)): the mean of g_iᵀ g_j over i ≠ j."""
-    return (squared_total - squares) / (count * (count - 1))
+def deal(count: int, generator: np.random.Generator) -> np.ndarray:
+    """The hand that each of `count` independent pieces goes to.
+
+    Draws are independent: dealing in turn would balance sorted classes, and noise would pass for signal.
+    """
+    index = np.arange(count)
+    return np.where(
+        index < (count if count <= HANDS else 8), index, (generator.random(count) * HANDS).astype(int)
+    )
 
 
 @dataclass(frozen=True)
@@ -81,7 +88,8 @@ def fisher_p_values(
     them.
     """
     flipped, scales = _flipped(null_grams, generator)
-    groups = np.count_nonzero(np.diag(sum(null_grams, np.zeros_like(null_grams[0]))))
+    energies = np.diag(sum(null_grams, np.zeros_like(null_grams[0])))
+    groups = np.count_nonzero(energies > 1e-12 * energies.max())  # the rest is rounding
     if groups < 2:  # the model expects no noise at all, or the loss does not say
         return np.zeros(len(grams))
     flipped *= groups / generator.chisquare(

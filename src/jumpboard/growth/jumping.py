@@ -11,13 +11,17 @@ from torch import Tensor, nn
 from jumpboard.growth.blocks import BlockFactory
 from jumpboard.growth.candidates import derived_seed, set_weights
 from jumpboard.growth.curvature import OutputNoise
+from jumpboard.growth.dependence import spread_of
 from jumpboard.growth.directions import measure_slope, newton_directions
 from jumpboard.growth.growing import grow_block
-from jumpboard.growth.plumbing.batches import read_pieces, rereadable, set_aside
+from jumpboard.growth.plumbing.answers import answers_of
+from jumpboard.growth.plumbing.batches import read_pieces, set_aside
 from jumpboard.growth.plumbing.losses import LossFn, NonFiniteLossError, mean_loss, require_loss_fn
 from jumpboard.growth.plumbing.modes import private_randomness, unwrap
+from jumpboard.growth.plumbing.storing import rereadable
 
 MAX_RESCALINGS = 12
+CLEAR_SLOPE = 2.4  # standard errors, since the best of several directions was taken
 
 
 def line_search(loss_at: Callable[[float], float], loss: float, slope: float) -> float:
@@ -109,7 +113,20 @@ def jump(
         elif chosen[1] and at(eta) > least:
             break
     move(*chosen)
+    if (
+        direction == "newton"
+        and step is None
+        and chosen[1]
+        and not _clearly_better(grown, model, batches, loss_fn)
+    ):
+        move(chosen[0], 0.0)
     return grown
+
+
+def _clearly_better(new: nn.Module, old: nn.Module, batches: Iterable[Any], loss_fn: LossFn | None) -> bool:
+    """On the examples that chose the step. Its gain, in standard errors, is half of its slope's."""
+    before, after = answers_of([old, new], batches, loss_fn).losses
+    return len(before) > 1 and 2 * (before - after).mean() > CLEAR_SLOPE * spread_of(before - after).error
 
 
 class Selection(NamedTuple):

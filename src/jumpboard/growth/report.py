@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from jumpboard.growth.dependence import dependence_note
 from jumpboard.growth.inference import LEVEL
 
 if TYPE_CHECKING:
@@ -29,17 +30,16 @@ class Report:
     The table's columns, to which later releases may add:
 
     signal
-        Unbiased for ‖G‖². It can be negative, and does not depend on the size or order of the batches.
+        Unbiased for ‖G‖². It can be negative, and does not depend on the size of the batches.
     low, high
         An approximate 95% interval for ‖G‖² at this site alone.
     p_value
         A test of G = 0, adjusted for all the sites. It is the larger of two: from 1,999 sign flips of the
         gradients, summed in 32 random groups, and from the gradients that the model itself expects.
     gain
-        What the best step along −Ĝ should gain on fresh examples, in units of the loss. Rescaling a site does
-        not change it. It is the fall of a parabola, signal² / (2 bend ĜᵀFĜ), where F is the Fisher
-        information. Its relative error is twice the signal's, so trust it where `low` is over half the
-        signal. It is missing for a loss without curvature, such as the absolute error.
+        A rough forecast of what the best step along −Ĝ gains on fresh examples, for ranking the sites.
+        Rescaling a site does not change it. It is the fall of a parabola, signal² / (2 ĜᵀFĜ), where F is the
+        Fisher information. It is missing for a loss without curvature, such as the absolute error.
     gain_high
         What a step along −G would gain if ‖G‖² were `high`.
     bias_signal
@@ -48,14 +48,10 @@ class Report:
         ‖Ĝ‖², the rate at which the loss on these very examples falls. It is biased upwards.
     raw_norm
         The mean of ‖u‖. It stays positive at a Bayes-optimal model.
-    bend
-        The real loss's curvature along the step, as a multiple of F's, from taking the step on a sample of
-        the examples. It is exactly 1 where that was not done: at a site with no signal, if the sample would
-        be too small, or if an example cannot be scored apart from its batch.
 
     `why_generic` says why a site of a Hugging Face model cannot take one of its own layers, and `left_out`
-    why a block is not among the default sites. `repeats` counts the examples that came again and were
-    skipped.
+    why a block is not among the default sites. `repeats` counts the examples that are copies of earlier
+    ones, and `groups` the independent pieces of evidence that all the examples make.
     """
 
     table: pd.DataFrame
@@ -64,12 +60,18 @@ class Report:
     why_generic: dict[str, str] = field(default_factory=dict)
     repeats: int = 0
     left_out: dict[str, str] = field(default_factory=dict)
+    groups: int | None = None
 
     @property
     def best(self) -> str | None:
         """The site with the largest `gain` among those that show a signal, at the 5% level; or None."""
         scores = self.table.loc[significant(self.table), "gain" if "gain" in self.table else "signal"]
         return None if scores.empty else str(scores.idxmax())
+
+    @property
+    def most_promising(self) -> str:
+        """`best`, or the site that comes nearest if none shows a signal."""
+        return self.best or str(self.table["gain" if "gain" in self.table else "signal"].idxmax())
 
     @property
     def undecided(self) -> bool:
@@ -91,10 +93,8 @@ class Report:
                 f"Do not grow on this evidence: no site shows a signal in {self.examples:,} examples, which "
                 "does not rule out a weaker signal, or one for another family of blocks."
             )
-        row = self.table.loc[self.best]
-        size = f" (by about {row['gain']:.2g}, from {self.loss:.3g})" if "gain" in row else ""
         return (
-            f"Try a block after {self.best!r}, where one step can lower the loss{size}; this does not show "
+            f"Try a block after {self.best!r}, where one step can lower the loss; this does not show "
             "that it beats training the old model for longer, which `trial` finds out."
         )
 
@@ -105,8 +105,8 @@ class Report:
             f"layers, because {reason}."
             for reason, count in Counter(self.why_generic.values()).items()
         ]
-        if self.repeats:
-            notes.append(f"{self.repeats:,} repeated examples were skipped, so that each counts once.")
+        if self.groups and self.groups < self.examples:
+            notes.append(dependence_note(self.examples, self.groups))
         if self.left_out:
             notes.append(f"Left out: {', '.join(self.left_out)}. {next(iter(self.left_out.values()))}")
         return [self.advice, *notes]

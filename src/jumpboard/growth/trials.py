@@ -1,133 +1,34 @@
-"""One call that sets growth against its control: the old model, trained for as long."""
+"""One call that sets one more block against the old model, trained for as long and for longer."""
 
-import contextlib
-import html
-import math
-import textwrap
 import time
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from typing import Any
 
-import numpy as np
-import pandas as pd
-from scipy import special
 from torch import nn
-from tqdm.auto import tqdm
+from tqdm import tqdm
 
 from jumpboard.growth.blocks import BlockFactory
-from jumpboard.growth.fitting import DefaultFit, fitted_with_seed, require_fit, sample_of
+from jumpboard.growth.contest import Contest, keeping_finished_runs, means_of, require_seeds
+from jumpboard.growth.deepening import deepen
+from jumpboard.growth.fitting import DefaultFit, Fit, fitted, idleness, require_fit, require_trainable
+from jumpboard.growth.growing import added_blocks, grow
 from jumpboard.growth.huggingface.calling import refuse_adapters
-from jumpboard.growth.jumping import jump
-from jumpboard.growth.plumbing.answers import answers_of
-from jumpboard.growth.plumbing.batches import read_batches, rereadable
+from jumpboard.growth.outcome import Outcome
 from jumpboard.growth.plumbing.copying import independent_copy
-from jumpboard.growth.plumbing.losses import LossFn, NonFiniteLossError
-from jumpboard.growth.plumbing.modes import private_randomness, unwrap
+from jumpboard.growth.plumbing.losses import LossFn
+from jumpboard.growth.plumbing.modes import unwrap
+from jumpboard.growth.plumbing.stacks import CannotDeepen
 from jumpboard.growth.probing import probe
 from jumpboard.growth.report import Report
-from jumpboard.growth.temperature import refit_temperature
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
-MAX_SEEDS = 100
-JUMP_EXAMPLES = 10_000
-MIN_TEST_EXAMPLES = 8
-ARMS = ("old", "temperature only", "more training", "grown")
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Outcome:
-    """The grown model's lead over the control on test data: `gain`, in a 95% interval `low` to `high`.
-
-    `table` has the rows old, temperature only, more training and grown, as means over the seeds, and `runs`
-    has a row for each single model. `model` is the one to keep: a grown one if `depth_helps`, and otherwise
-    the best of the rest, chosen on the held-out examples. Divide its logits by `temperature` to get the loss
-    in `runs`. The block follows `site`, which the probe's `report` chose.
-    """
-
-    gain: float
-    low: float
-    high: float
-    table: pd.DataFrame
-    runs: pd.DataFrame
-    model: nn.Module
-    temperature: float
-    site: str
-    report: Report
-
-    @property
-    def depth_helps(self) -> bool:
-        """Whether the whole interval lies above zero."""
-        return self.low > 0
-
-    @property
-    def advice(self) -> str:
-        """One sentence on what to do."""
-        lead = f"{self.gain:.2g} [{self.low:.2g}, {self.high:.2g}]"
-        loss = self.table["loss"]
-        if self.depth_helps and loss["grown"] >= loss["temperature only"]:
-            return f"Mend the training first: growth leads the control by {lead}, but trails the old model."
-        if self.depth_helps:
-            is_rising = loss["temperature only"] - loss["more training"] > self.gain
-            caveat = (
-                ", although more training alone gains more than that, so train on as well"
-                if is_rising
-                else ""
-            )
-            return f"Keep the block after {self.site!r}: it leads equal training by {lead}{caveat}."
-        if self.high < 0:
-            return f"Do not grow: a block after {self.site!r} trails equal training, with a lead of {lead}."
-        return (
-            f"Do not grow on this evidence: the lead of a block after {self.site!r} is {lead}, and only more "
-            "seeds or test examples can narrow that."
-        )
-
-    def plot(self, ax: "Axes | None" = None) -> "Axes":
-        """Each model's test loss, and the interval for the lead, set off from the control's mean."""
-        from matplotlib import pyplot as plt
-
-        if ax is None:
-            _, ax = plt.subplots(figsize=(6.4, 2.6), layout="constrained")
-        control = self.table["loss"]["more training"]
-        ax.axvline(control, color="0.5", linewidth=0.8)
-        ax.plot(
-            self.runs["loss"],
-            [ARMS.index(arm) for arm in self.runs["arm"]],
-            "o",
-            alpha=0.7,
-            label="one model",
-        )
-        ends = control - self.high, control - self.low
-        ax.plot(ends, [3.25, 3.25], "|-", color="C1", label="95% interval against more training")
-        ax.set_yticks(range(len(ARMS)), ARMS)
-        ax.set(xlabel="test loss", ylim=(3.6, -0.5))
-        ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
-        return ax
-
-    def __repr__(self) -> str:
-        return f"{self.table.to_string(float_format='{:.4g}'.format)}\n\n{textwrap.fill(self.advice, 100)}"
-
-    def _repr_html_(self) -> str:
-        return self.table.to_html(float_format="{:.4g}".format) + f"<p>{html.escape(self.advice)}</p>"
-
-
-def lead_interval(differences: np.ndarray) -> tuple[float, float, float]:
-    """The mean of a (seeds, examples) table, with a 95% interval that takes both as samples.
-
-    Each source of error has Student's factor for its own count (Banerjee's interval). That errs on the safe
-    side, where pooling the degrees of freedom would trust a spread that three seeds happened to understate.
-    """
-    half = math.hypot(
-        *(
-            special.stdtrit(len(means) - 1, 0.975) * means.std(ddof=1) / math.sqrt(len(means))
-            for means in (differences.mean(1), differences.mean(0))
-        )
-    )
-    gain = float(differences.mean())
-    return gain, gain - half, gain + half
+OLD, REFITTED, CONTROL, GROWN, LONGER = (
+    "old",
+    "temperature only",
+    "more training",
+    "grown",
+    "twice the training",
+)
+SLOWEST_DECAY = 0.95  # of the control's gain from one fit to the next
 
 
 def trial(
@@ -136,93 +37,147 @@ def trial(
     held_out: Iterable[Any],
     test: Iterable[Any],
     *,
-    fit: Callable[[nn.Module, Any, int], nn.Module | None] | None = None,
+    fit: Fit | None = None,
     seeds: int = 3,
     loss_fn: LossFn | None = None,
     sites: Iterable[str] | None = None,
     block: BlockFactory | None = None,
+    groups: Any = None,
 ) -> Outcome:
-    """Does one more block beat training the old model for as long?
+    """Is one more block what the model lacks, or would more training do?
 
-    A probe on `held_out` chooses the site; if none shows a signal, the most promising is tried anyway. For
-    each seed, a new block takes a Newton jump on up to 10,000 examples of `train` (a gradient jump, if
-    training from there diverges), and the grown model and a copy of the old one both go through `fit(model,
-    train, seed)`, which trains in place or returns the result. Where the outputs are logits, each model gets
-    a temperature from `held_out`. `test` has no part in any choice.
+    A probe on `held_out` chooses the site; if none shows a signal, the most promising is tried anyway. The
+    new block starts as the identity, and is one of the model's own where `deepen` can add that and no `block`
+    is given. For each seed, the grown model goes once through `fit(model, train, seed)`, and the old one
+    twice. `fit` trains in place or returns the result. Where the outputs are logits, each model gets a
+    temperature from `held_out`. `test` has no part in any choice. `groups` is a pair, with labels as
+    `certify` takes them for the held-out and for the test examples.
 
-    The default `fit` is 300 updates of Adam. For each arm, pilots of 100 updates choose its peak rate from
-    0.0001, 0.001 and 0.01, and training that does harm on `held_out` is undone. All the trained models are in
-    memory together.
+    The default `fit` is 300 updates of Adam in float32. Pilots of 100 updates choose each arm's peak rate,
+    and training that does harm on `held_out` is undone. If a fit fails or is interrupted, the exception's
+    `outcome` has the finished runs.
     """
-    if not isinstance(seeds, Integral) or not 2 <= seeds <= MAX_SEEDS:
-        raise ValueError(
-            f"seeds counts the pairs of runs: 2 to {MAX_SEEDS}, as one pair shows no spread; got {seeds!r}."
-        )
+    require_seeds(seeds)
     if fit is not None:
         require_fit(fit)
-    if train is held_out or test is train or test is held_out:
-        raise ValueError("train, held_out and test must be three different sets of examples.")
     old = unwrap(model)
     refuse_adapters(old)
-    with private_randomness([old]):
-        train, held_out, test = map(rereadable, (train, held_out, test))
-    answers_of([old], _first_batch(test, old), loss_fn)  # a fault in `test` should not wait for the training
-    options: dict[str, Any] = {"loss_fn": loss_fn, "block": block}
-    fits = {arm: fit or DefaultFit(held_out, loss_fn) for arm in ARMS[2:]}
+    require_trainable(old)
+    contest = Contest(old, train, held_out, test, groups, loss_fn)
+    stated = contest.readings["held_out"].stated
+    report = probe(old, contest.held_out, loss_fn=loss_fn, sites=sites, block=block, groups=stated)
+    deeper, rebuild = one_more_block(old, report.most_promising, contest.held_out, block)
+    fits, faults = dict.fromkeys((CONTROL, GROWN), fit) if fit else {}, list[str]()
 
-    with tqdm(total=2 * seeds + 1, desc="trial", leave=False) as bar:
-        start = time.perf_counter()
-        report = probe(old, held_out, sites=sites, **options)
-        site = report.best or str(report.table["gain" if "gain" in report.table else "signal"].idxmax())
-        probing, start = time.perf_counter() - start, time.perf_counter()
-        models = [old, old]
-        temperatures = [None, refit_temperature(old, held_out, loss_fn)]
-        rows = [(ARMS[0], 0, 0.0), (ARMS[1], 0, time.perf_counter() - start)]
+    def train_arm(arm: str, start: nn.Module, seed: int) -> nn.Module:
+        if arm not in fits:
+            fits[arm] = DefaultFit(start, contest.train, contest.held_out, loss_fn)
+        trained = fitted(start, lambda copy: fits[arm](copy, contest.train, seed), seed)
         bar.update()
-        for seed, arm in ((seed, arm) for seed in range(seeds) for arm in ARMS[2:]):
-            start = time.perf_counter() - (probing if arm == "grown" else 0)
-            for begun in _starts(old, site, train, seed, options) if arm == "grown" else [old]:
-                with contextlib.suppress(NonFiniteLossError):
-                    trained = fitted_with_seed(begun, fits[arm], train, seed)
-                    temperatures.append(refit_temperature(trained, held_out, loss_fn))
-                    models.append(trained)
-                    break
-            else:
-                raise ValueError(f"The arm {arm!r} diverged with seed {seed}. Lower the rate in fit.")
-            rows.append((arm, seed, time.perf_counter() - start))
-            bar.update()
+        return trained
 
-    tested = answers_of(models, test, loss_fn, temperatures)
-    if tested.losses.shape[1] < MIN_TEST_EXAMPLES:
-        raise ValueError(
-            f"test needs at least {MIN_TEST_EXAMPLES} different examples, and usually thousands."
+    def run_seed(seed: int) -> None:
+        began, control = time.perf_counter(), train_arm(CONTROL, old, seed)
+        once = time.perf_counter() - began
+        if fit and (idle := idleness(old, control)):
+            faults.append(f"in the control it {idle}")
+        contest.enter(CONTROL, seed, independent_copy(control), began)
+        began, start = time.perf_counter(), deeper(seed)
+        grown = train_arm(GROWN, start, seed)
+        if fit and all(idleness(start, grown, f"{name}.") for name in added_blocks(start)):
+            faults.append(
+                "it left the new block untrained (make the optimiser from the model that fit is given)"
+            )
+        contest.enter(GROWN, seed, grown, began)
+        del start, grown
+        began = time.perf_counter() - once
+        contest.enter(LONGER, seed, train_arm(CONTROL, control, seed), began)
+
+    def outcome() -> Outcome:
+        return _outcome(contest, report, rebuild, faults)
+
+    with (
+        tqdm(total=3 * seeds, desc="trial", unit="fit", leave=False, delay=2) as bar,
+        keeping_finished_runs(contest, outcome),
+    ):
+        contest.enter(OLD, 0, old, time.perf_counter(), refit=False)
+        contest.enter(REFITTED, 0, independent_copy(old), time.perf_counter())
+        for seed in range(seeds):
+            run_seed(seed)
+    print((result := outcome()).advice)
+    return result
+
+
+def one_more_block(
+    model: nn.Module, site: str, batches: Iterable[Any], block: BlockFactory | None
+) -> tuple[Callable[[int], nn.Module], str]:
+    """A function from a seed to the deeper model, and how a user builds that again."""
+    why = ", with your block="
+    if block is None:
+        try:
+            deepen(model, batches, after=site)
+        except CannotDeepen as refusal:
+            why = f". The block is generic, because {refusal.reason}"
+        else:
+            return lambda seed: deepen(model, batches, after=site, seed=seed), (
+                f"Build your model with one more block after {site!r}, or call jumpboard.deepen(old, "
+                f"batches, after={site!r}), and load the state_dict."
+            )
+    grow(model, site, batches, block=block)  # any refusal comes before the training
+    how = f"Load the state_dict into jumpboard.grow(old, {site!r}, batches){why}."
+    return lambda seed: grow(model, site, batches, block=block, seed=seed), how
+
+
+def _outcome(contest: Contest, report: Report, rebuild: str, faults: list[str]) -> Outcome:
+    lead, runs = contest.lead(GROWN, CONTROL), contest.table_of_runs()
+    obstacle = f"Mend the fit: {faults[0]}, so the arms cannot be compared." if faults else _obstacle(contest)
+    helps = lead.low > 0 and not obstacle
+    arms = [GROWN] if helps else [arm for arm in contest.best if arm != GROWN]
+    kept = min(arms, key=lambda arm: contest.best[arm][0])
+    model = independent_copy(contest.best[kept][1]) if kept == OLD else contest.best[kept][1]
+    rebuild = rebuild if helps else "It has your model's own architecture: load the state_dict into that."
+    table = means_of(runs, ["accuracy", "parameters", "seconds"])
+    return Outcome(*lead, table, runs, model, 1.0, report.most_promising, report, obstacle, rebuild)
+
+
+def _obstacle(contest: Contest) -> str:
+    """Advice, if the training and not the block is what needs attention."""
+    lead, over_longer = contest.lead(GROWN, CONTROL), contest.lead(GROWN, LONGER)
+    first, over_old = (contest.lead(arm, REFITTED, each=False) for arm in (CONTROL, GROWN))
+    if len(contest.runs.get(LONGER, [])) < 2:
+        return "No verdict: fewer than two seeds have finished."
+    if (
+        first.gain < 0
+        and over_old.gain < 0
+        and (min(first.high, over_old.high) < 0 or _always_harmed(contest))
+    ):
+        return (
+            f"Mend the fit: it harmed both arms, raising the loss by {-first.gain:.2g} without the block and "
+            f"by {-over_old.gain:.2g} with it, so lower its rate or stop it earlier."
         )
-    runs = pd.DataFrame(rows, columns=["arm", "seed", "seconds"]).assign(
-        loss=tested.losses.mean(1),
-        accuracy=tested.accuracy,
-        parameters=[sum(p.numel() for p in each.parameters()) for each in models],
-        temperature=[temperature or 1.0 for temperature in temperatures],
-        held_out_loss=answers_of(models, held_out, loss_fn, temperatures).losses.mean(1),
+    if not lead.low > 0:
+        return ""
+    if not over_old.low > 0:
+        return (
+            f"Do not grow on this evidence: the block leads equal training by {lead}, but the old model only "
+            f"by {over_old}, so see whether the fit harms the control."
+        )
+    # A new block speeds up unfinished training, so the control gets the rest of its geometric series too.
+    second = max(contest.lead(LONGER, CONTROL).gain, 0)
+    decay = min(second / first.gain, SLOWEST_DECAY) if first.gain > 0 else 0.5
+    if not over_longer.low > 0 or over_longer.gain < second * decay / (1 - decay):
+        return (
+            f"Train on first: the block leads equal training by {lead}, but twice as much by only "
+            f"{over_longer}, and the second fit still gained {second:.2g}."
+        )
+    return ""
+
+
+def _always_harmed(contest: Contest) -> bool:
+    """Whether every run ended over 1% above the old model. Ruined runs vary too much for an interval."""
+    before = contest.runs[REFITTED][0].losses.mean()
+    return all(
+        run.losses.mean() > before + 0.01 * abs(before)
+        for arm in (CONTROL, GROWN)
+        for run in contest.runs[arm]
     )
-    table = runs.groupby("arm", sort=False)[["loss", "accuracy", "parameters", "seconds"]].mean()
-    gain, low, high = lead_interval(tested.losses[2::2] - tested.losses[3::2])
-    kept = int(runs["held_out_loss"][(runs["arm"] == "grown") == (low > 0)].idxmin())
-    keep = independent_copy(old) if models[kept] is old else models[kept]
-    table = table.astype({"parameters": int})
-    outcome = Outcome(gain, low, high, table, runs, keep, runs["temperature"][kept], site, report)
-    print(outcome.advice)
-    return outcome
-
-
-def _starts(
-    old: nn.Module, site: str, train: Iterable[Any], seed: int, options: dict[str, Any]
-) -> Iterator[nn.Module]:
-    """A Newton jump can sharpen the loss so much that the user's rate diverges. The other is milder."""
-    with private_randomness([old]):
-        sample = sample_of(train, old, JUMP_EXAMPLES, seed)
-    return (jump(old, site, sample, seed=seed, direction=way, **options) for way in ("newton", "gradient"))
-
-
-def _first_batch(batches: Iterable[Any], model: nn.Module) -> list[Any]:
-    with private_randomness([model]):
-        return [next(read_batches(batches, model))]

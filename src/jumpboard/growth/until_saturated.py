@@ -1,26 +1,33 @@
-"""Grow a model, one block at a time, until `probe` finds no signal."""
+"""Grow a model, one block at a time, until one more no longer helps."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import special
 from torch import Tensor, nn
 
 from jumpboard.growth.blocks import BlockFactory
 from jumpboard.growth.candidates import derived_seed
-from jumpboard.growth.fitting import fitted, require_fit
+from jumpboard.growth.contest import inspect_training_set
+from jumpboard.growth.copies import refuse_overlap
+from jumpboard.growth.dependence import MIN_GROUPS, Reading, numbered, require_fixed_order, spread_of
+from jumpboard.growth.fitting import fitted, idleness, require_fit
+from jumpboard.growth.growing import added_blocks
 from jumpboard.growth.jumping import fallback, jump
-from jumpboard.growth.plumbing.batches import read_batches, rereadable, tensors_in
+from jumpboard.growth.plumbing.answers import answers_of
 from jumpboard.growth.plumbing.copying import independent_copy
 from jumpboard.growth.plumbing.losses import LossFn, mean_loss
 from jumpboard.growth.plumbing.modes import private_randomness, unwrap
-from jumpboard.growth.probing import MIN_EXAMPLES, probe
+from jumpboard.growth.plumbing.storing import Frozen, rereadable
+from jumpboard.growth.probing import probe
 from jumpboard.growth.report import Report
+from jumpboard.growth.trials import one_more_block
 
-MAX_HELD_OUT_BYTES = 2**32
+DELTA = 0.01  # for the trained block, beside the probe's 5%
 COLUMNS = ["examples", "held_out_loss", "train_loss", "p_value", "site", "kept", "delta_erm"]
 
 
@@ -32,9 +39,10 @@ class Growth:
     p-value, the site that then grew, and whether the "trained" model or the "jumpboard" was kept.
     `unspent` holds the held-out batches that had no part in any decision, and are still fit for `certify`.
 
-    `outcome` says why growth ended. It is "max_blocks" if the last probe still found a signal. It is
-    "saturated" if all the held-out examples together show none, and were enough to decide. Otherwise it is
-    "too little data": pass more held-out examples, or lower `max_blocks` so that each probe gets more.
+    `outcome` says why growth ended. It is "max_blocks" if one more block would still help. It is "saturated"
+    if all the held-out examples together show no signal, were enough to decide, and show no gain from a
+    trained block either. It is "not trained" if `fit` left that block as it was, or diverged. Otherwise it is
+    "too little data": pass more held-out examples, or lower `max_blocks` so that each round gets more.
     """
 
     model: nn.Module
@@ -59,18 +67,24 @@ def grow_until_saturated(
     sites: Iterable[str] | None = None,
     block: BlockFactory | None = None,
     seed: int = 0,
+    groups: Any = None,
 ) -> Growth:
     """Repeat on a copy of `model`: probe, jump at the best site, `fit`, and fall back if that did harm.
 
+    Random features can miss what a trained block would learn. So where the probe finds no signal, a block is
+    added as in `trial` and trained all the same. It stays if it clearly beats the model as it was, and that
+    model after going through `fit` twice.
+
     `batches` are the training examples, and the loss on them never rises. `fit` trains the model that it is
     given, and returns the result or None. The `held_out` examples are dealt at random into `max_blocks + 1`
-    shares, and each probe has a share of its own. A false alarm therefore adds a block to a saturated model
-    with probability at most 5% over the whole run. A small share can miss a weak signal, and the
-    result's `outcome` then says so.
+    shares, and each round has a share of its own. A false alarm therefore adds a block to a saturated model
+    with probability at most 6% over the whole run. A small share can miss a weak signal, and the result's
+    `outcome` then says so. `groups` labels the held-out examples, as in `probe`.
     """
     if not isinstance(max_blocks, Integral) or max_blocks < 1:
         raise ValueError(f"max_blocks must be a whole number, at least 1; got {max_blocks!r}.")
     require_fit(fit)
+    require_fixed_order(held_out, groups)
     if held_out is batches:
         raise ValueError("held_out is the training set. Pass examples that the model is not trained on.")
     model = independent_copy(unwrap(model))
@@ -78,52 +92,98 @@ def grow_until_saturated(
     rows: list[dict[str, Any]] = []
     reports: list[Report] = []
     with private_randomness([model]):
-        batches, shares = rereadable(batches), _deal(held_out, model, max_blocks + 1, seed)
-        everything = [batch for share in shares for batch in share]
+        batches, everything, reading = rereadable(batches), _Share(Frozen(held_out), groups), Reading(groups)
+        answers_of([model], everything.batches, loss_fn, reading=reading)
+        shares = _deal(everything, max_blocks + 1, seed)
+        sketches = {"held_out": reading.sketches, "batches": inspect_training_set(model, batches, loss_fn)}
+        refuse_overlap(sketches, trust_repeats=groups is not None)
         while True:
-            options: dict[str, Any] = {"loss_fn": loss_fn, "block": block, "seed": seed + len(reports)}
-            report = probe(model, shares.pop(), sites=sites, **options)
-            reports.append(report)
-            row = {
-                "examples": report.examples,
-                "held_out_loss": report.loss,
-                "train_loss": mean_loss(model, batches, loss_fn),
-                "p_value": report.table["p_value"].min(),
-            }
-            if report.best is None or not shares:
-                rows.append(row)
-                break
-            jumped = jump(model, report.best, batches, **options)
-            model, delta_erm = fallback(fitted(jumped, fit), jumped, batches, loss_fn=loss_fn)
-            kept = "jumpboard" if model is jumped else "trained"
-            rows.append(row | {"site": report.best, "kept": kept, "delta_erm": delta_erm})
-        outcome = "max_blocks"
-        if report.best is None:  # this look changes no model, so it spends no example
-            whole = probe(model, everything, sites=sites, **options)
-            outcome = "saturated" if whole.best is None and not whole.undecided else "too little data"
+            share, turn = shares.pop(), seed + len(reports)
+            options: dict[str, Any] = {"loss_fn": loss_fn, "block": block, "seed": turn}
+            reports.append(report := probe(model, share.batches, sites=sites, groups=share.groups, **options))
+            site, train_loss = report.most_promising, mean_loss(model, batches, loss_fn)
+            rows.append({"examples": report.examples, "held_out_loss": report.loss, "train_loss": train_loss})
+            rows[-1]["p_value"], outcome = report.table["p_value"].min(), "max_blocks"
+            if report.best is not None:
+                if not shares:
+                    break
+                jumped = jump(model, site, batches, **options)
+                model, delta_erm = fallback(fitted(jumped, fit, turn), jumped, batches, loss_fn=loss_fn)
+                rows[-1] |= {"site": site, "kept": "jumpboard" if model is jumped else "trained"}
+                rows[-1]["delta_erm"] = delta_erm
+                continue
+            start = one_more_block(model, site, batches, block)[0](turn)
+            grown = fitted(start, fit, turn)
+            kept, delta_erm = fallback(grown, start, batches, loss_fn=loss_fn)
+            rivals = [
+                model,
+                fallback(fitted(fitted(model, fit, turn), fit, turn), model, batches, loss_fn=loss_fn).model,
+            ]
+            if kept is grown and _leads(grown, rivals, share, loss_fn):
+                if not shares:
+                    break
+                model = grown
+                rows[-1] |= {"site": site, "kept": "trained", "delta_erm": delta_erm}
+                continue
+            # These looks change no model, so they spend no example.
+            whole = probe(model, everything.batches, sites=sites, groups=groups, **options)
+            is_finite = all(weight.isfinite().all() for weight in grown.parameters())
+            if (
+                whole.best
+                or whole.undecided
+                or (kept is grown and _leads(grown, rivals, everything, loss_fn))
+            ):
+                outcome = "too little data"
+            elif is_finite and not all(idleness(start, grown, f"{name}.") for name in added_blocks(start)):
+                outcome = "saturated"
+            else:
+                outcome = "not trained"
+            break
     rounds = pd.DataFrame(rows, columns=COLUMNS).rename_axis("blocks_added")
-    return Growth(model, rounds, reports, [batch for share in shares for batch in share], outcome)
+    return Growth(model, rounds, reports, [batch for share in shares for batch in share.batches], outcome)
 
 
-def _deal(held_out: Iterable[Any], model: nn.Module, count: int, seed: int) -> list[list[Any]]:
+class _Share(NamedTuple):
+    batches: Iterable[Any]
+    groups: Any
+
+
+def _leads(grown: nn.Module, rivals: list[nn.Module], share: _Share, loss_fn: LossFn | None) -> bool:
+    reading = Reading(share.groups)
+    own, *others = answers_of([grown, *rivals], share.batches, loss_fn, reading=reading).losses
+    for gains in (losses - own for losses in others):
+        spread = spread_of(gains, reading.groups(gains, eager=True))
+        if not gains.mean() > special.stdtrit(spread.freedom, 1 - DELTA) * spread.error:
+            return False
+    return True
+
+
+def _deal(held_out: _Share, count: int, seed: int) -> list[_Share]:
     """Disjoint, equal shares. They are drawn at random, since a user's examples may be sorted by class."""
-    stored, size = [], 0
-    for batch in read_batches(held_out, model):  # read once: a loader may reshuffle on a second reading
-        stored.append(batch.map(Tensor.cpu))
-        size += sum(x.nbytes for x in tensors_in((batch.args, batch.kwargs, batch.targets)))
-        if size > MAX_HELD_OUT_BYTES:
-            raise ValueError("held_out is kept in memory, and holds over 4 GiB. Pass fewer examples.")
-    sizes = [batch.size for batch in stored]
-    if sum(sizes) < count * MIN_EXAMPLES:
+    total = sum(batch.size for batch in held_out.batches)
+    if total < count * MIN_GROUPS:
         raise ValueError(
-            f"{count} probes need at least {count * MIN_EXAMPLES} held-out examples, and there are "
-            f"{sum(sizes)}. Pass more (hundreds a probe are better), or lower max_blocks."
+            f"{count} probes need at least {count * MIN_GROUPS} held-out examples, and there are {total}. "
+            "Pass more (hundreds a probe are better), or lower max_blocks."
         )
-    owners = np.random.default_rng(derived_seed(seed, "shares")).permutation(sum(sizes)) % count
-    shares: list[list[Any]] = [[] for _ in range(count)]
-    for batch, owner in zip(stored, np.split(owners, np.cumsum(sizes)[:-1]), strict=True):
-        for share in np.unique(owner):
-            part = batch.take(np.flatnonzero(owner == share).tolist())
-            inputs = part.kwargs or (part.args[0] if len(part.args) == 1 else part.args)
-            shares[share].append((inputs, part.targets))
+    # In pairs, so that no part of a batch is a lone example.
+    pairs = [np.array_split(np.arange(batch.size), max(batch.size // 2, 1)) for batch in held_out.batches]
+    owners = iter(
+        np.random.default_rng(derived_seed(seed, "shares")).permutation(sum(map(len, pairs))) % count
+    )
+    dealt = [np.concatenate([np.full(len(pair), next(owners)) for pair in each]) for each in pairs]
+    labels = None if held_out.groups is None else numbered(held_out.groups, total)
+    shares = []
+    for share in range(count):
+        parts = (
+            batch.take(np.flatnonzero(owner == share).tolist())
+            for batch, owner in zip(held_out.batches, dealt, strict=True)
+            if share in owner
+        )
+        batches = [(part.kwargs or _single(part.args), part.targets) for part in parts]
+        shares.append(_Share(batches, None if labels is None else labels[np.concatenate(dealt) == share]))
     return shares
+
+
+def _single(args: tuple[Any, ...]) -> Any:
+    return args[0] if len(args) == 1 and isinstance(args[0], Tensor) else args

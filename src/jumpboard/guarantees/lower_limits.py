@@ -5,6 +5,8 @@ import math
 import numpy as np
 from scipy import optimize, special
 
+from jumpboard.growth.dependence import Spread, spread_of
+
 SHARE_OF_DELTA = 0.05  # what the exact limit spends on how often the models disagree
 LARGEST_BET = 0.75
 UNSEEN_LOSS = 10.0  # in nats, a label that the model gave one chance in 20,000
@@ -47,14 +49,20 @@ def betting_limit(differences: np.ndarray, delta: float) -> float:
     lowest = -1 + 1e-9
     refuted = float(optimize.brentq(surplus, lowest, 1)) if surplus(lowest) > 0 else -1.0
     # An early run of luck can refute even the sample's own mean. Claiming less is always safe.
-    return max(min(refuted, _student_limit(differences, delta)), -1.0)
+    return max(min(refuted, _student_limit(differences, delta, spread_of(differences))), -1.0)
 
 
-def _student_limit(differences: np.ndarray, delta: float) -> float:
-    count = len(differences)
-    return float(
-        differences.mean() + special.stdtrit(count - 1, delta) * differences.std(ddof=1) / math.sqrt(count)
-    )
+def grouped_limit(differences: np.ndarray, delta: float, groups: np.ndarray) -> float:
+    """The betting limit for independent `groups`. The largest size scales their sums into [−1, 1]."""
+    sizes = np.bincount(groups)
+    if len(sizes) < 2:
+        return -1.0
+    limit = betting_limit(np.bincount(groups, differences) / sizes.max(), delta)
+    return max(limit * sizes.max() / sizes.mean(), -1.0)
+
+
+def _student_limit(differences: np.ndarray, delta: float, spread: Spread) -> float:
+    return float(differences.mean() + special.stdtrit(spread.freedom, delta) * spread.error)
 
 
 def bernstein_limit(differences: np.ndarray, delta: float) -> float:
@@ -64,17 +72,17 @@ def bernstein_limit(differences: np.ndarray, delta: float) -> float:
     return max(float(differences.mean()) - spread - 14 * log / (3 * (count - 1)), -1.0)
 
 
-def asymptotic_limit(differences: np.ndarray, delta: float, largest_loss: float) -> float:
+def asymptotic_limit(differences: np.ndarray, delta: float, largest_loss: float, spread: Spread) -> float:
     """Student's limit, lowered for the bad examples that a sample may have missed.
 
     An event of probability log(1/δ) / K is missed with probability δ. If the sample's long tail points down,
     we allow for that many more like its worst. If it has hardly a loser, it shows no tail at all, and we
     allow for losses of UNSEEN_LOSS, or twice the largest loss seen.
     """
-    count, mean, deviation = len(differences), float(differences.mean()), float(differences.std(ddof=1))
-    student = _student_limit(differences, delta)
+    count, mean, deviation = spread.worth, float(differences.mean()), float(differences.std(ddof=1))
+    student = _student_limit(differences, delta, spread)
     missed = math.log(1 / delta) / count
-    if mean > 0 and (differences < 0).sum() < min(3, count / 10):
+    if mean > 0 and (differences < 0).mean() * count < min(3, count / 10):
         return student - missed * max(UNSEEN_LOSS, 2 * largest_loss)
     skew = float(((differences - mean) ** 3).mean()) / deviation**3 if deviation else 0.0
     weight = min(1 + 50 * skew**2 / count, 10) if skew < -0.5 else 0  # Cochran asks for 25 skew² examples

@@ -9,6 +9,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from jumpboard.growth.dependence import (
+    SAY_SO,
+    Reading,
+    dependence_note,
+    numbered,
+    require_fixed_order,
+    spread_of,
+)
 from jumpboard.growth.plumbing.answers import answers_of
 from jumpboard.growth.plumbing.losses import LossFn
 from jumpboard.growth.plumbing.modes import unwrap
@@ -24,7 +32,8 @@ class Verdict:
 
     `method` is "exact", "betting" or "asymptotic". If the sample cannot support a verdict, `withheld` says
     why. `old_loss`, `new_loss`, `old_accuracy` and `new_accuracy` are means over the `examples`; an accuracy
-    is None where the targets are not classes. `repeats` counts the examples that came again and were skipped.
+    is None where the targets are not classes. `repeats` counts the examples that are copies of earlier ones,
+    and `groups` the independent pieces of evidence that all the examples make.
     """
 
     gain: float
@@ -41,6 +50,7 @@ class Verdict:
     old_accuracy: float | None = None
     new_accuracy: float | None = None
     repeats: int = 0
+    groups: int | None = None
 
     @property
     def improved(self) -> bool:
@@ -64,7 +74,8 @@ class Verdict:
 
     def __str__(self) -> str:
         measured = f"The mean gain on {self.examples:,} examples is {self.gain:.3g}"
-        notes = f" {self.repeats:,} repeated examples were skipped." if self.repeats else ""
+        is_grouped = self.groups is not None and self.groups < self.examples
+        notes = f" {dependence_note(self.examples, self.groups or 0)}" if is_grouped else ""
         if self.old_accuracy is not None and self.new_accuracy is not None:
             notes = f" The accuracy goes from {self.old_accuracy:.2%} to {self.new_accuracy:.2%}.{notes}"
         if self.withheld:
@@ -96,6 +107,7 @@ def certify(  # type: ignore[misc]
     loss_fn: LossFn | None = None,
     delta: float = 0.05,
     bound: float | None = None,
+    groups: Any = None,
 ) -> Any:
     """Limits for R(old) − R(new), from the differences D_i = ℓ(old, i) − ℓ(new, i) on `batches`.
 
@@ -107,35 +119,52 @@ def certify(  # type: ignore[misc]
     `new` may be a list or a dict of candidates. They share `delta` equally, and get a list or a dict of
     verdicts.
 
-    The examples must be independent, and must have had no part in training or choosing any of the models. One
-    that comes again counts once. The verdict is about these very models; to compare two ways of training,
-    whose results vary with the seed, use `trial`.
+    Every example counts in the mean. Copies, and neighbours that share their luck, are one piece of evidence,
+    which widens the limits; so are examples with one label in `groups`, if that is given.
+
+    The examples must have had no part in training or choosing any of the models. The verdict is about these
+    very models; to compare two ways of training, whose results vary with the seed, use `compare`.
     """
     _require_options(delta, bound)
     is_many = isinstance(new, Mapping | list | tuple)
     named = dict(new) if isinstance(new, Mapping) else dict(enumerate(new if is_many else [new]))
     if not named:
         raise ValueError("There are no candidates. Pass a model, or a list or dict of models, as `new`.")
-    answers = answers_of([unwrap(model) for model in (old, *named.values())], batches, loss_fn)
+    require_fixed_order(batches, groups)
+    reading = Reading(groups)
+    answers = answers_of(
+        [unwrap(model) for model in (old, *named.values())], batches, loss_fn, reading=reading
+    )
     accuracy = [None if math.isnan(value) else float(value) for value in answers.accuracy]
-    verdicts = {
-        name: replace(
-            _verdict(answers.losses[0], answers.losses[row], delta / len(named), bound),
-            old_accuracy=accuracy[0],
-            new_accuracy=accuracy[row],
-            repeats=answers.repeats,
+    verdicts = {}
+    for row, name in enumerate(named, start=1):
+        before, after = answers.losses[[0, row]]
+        joined = reading.groups(
+            before - after, eager=bound is None and not np.isin([before, after], (0, 1)).all()
         )
-        for row, name in enumerate(named, start=1)
-    }
+        verdict = _verdict(before, after, delta / len(named), bound, joined)
+        verdicts[name] = replace(
+            verdict, old_accuracy=accuracy[0], new_accuracy=accuracy[row], repeats=reading.repeats
+        )
     return verdicts if isinstance(new, Mapping) else list(verdicts.values()) if is_many else verdicts[0]
 
 
 def certify_losses(
-    old: ArrayLike | Tensor, new: ArrayLike | Tensor, *, delta: float = 0.05, bound: float | None = None
+    old: ArrayLike | Tensor,
+    new: ArrayLike | Tensor,
+    *,
+    delta: float = 0.05,
+    bound: float | None = None,
+    groups: Any = None,
 ) -> Verdict:
-    """`certify`, from the two models' losses on the same examples, in the same order."""
+    """`certify`, from the two models' losses on the same examples, in the same order.
+
+    It sees no inputs, so it takes the examples as independent unless `groups` says otherwise.
+    """
     _require_options(delta, bound)
-    return _verdict(*_as_pair(old, new), delta, bound)
+    before, after = _as_pair(old, new)
+    joined = np.arange(len(before)) if groups is None else numbered(groups, len(before))
+    return _verdict(before, after, delta, bound, joined)
 
 
 def bernstein_bound(
@@ -190,26 +219,33 @@ def _differences(old: np.ndarray, new: np.ndarray, bound: float | None) -> np.nd
     return clipped[0] - clipped[1]
 
 
-def _verdict(old: np.ndarray, new: np.ndarray, delta: float, bound: float | None) -> Verdict:
-    differences, unit = _differences(old, new, bound), bound or 1.0
-    gain, error = float(differences.mean()), float(differences.std(ddof=1)) / math.sqrt(len(old))
-    sides, withheld = (differences / unit, -differences / unit), ""
-    if np.isin([old, new], (0, unit)).all():
+def _verdict(
+    old: np.ndarray, new: np.ndarray, delta: float, bound: float | None, groups: np.ndarray
+) -> Verdict:
+    differences, unit, count = _differences(old, new, bound), bound or 1.0, int(groups.max()) + 1
+    gain, spread = float(differences.mean()), spread_of(differences, groups)
+    sides, withheld, is_independent = (differences / unit, -differences / unit), "", count == len(old)
+    if is_independent and np.isin([old, new], (0, unit)).all():
         method, limits = "exact", [lower_limits.exact_limit(side, delta) for side in sides]
     elif bound is not None:
-        method, limits = "betting", [lower_limits.betting_limit(side, delta) for side in sides]
+        method, limits = "betting", [lower_limits.grouped_limit(side, delta, groups) for side in sides]
     else:
         largest = float(np.abs([old, new]).max())
-        method, limits = "asymptotic", [lower_limits.asymptotic_limit(side, delta, largest) for side in sides]
+        method, limits = (
+            "asymptotic",
+            [lower_limits.asymptotic_limit(x, delta, largest, spread) for x in sides],
+        )
         if gain and np.ptp(differences) <= ROUNDING * abs(gain):
             limits = [-math.inf, -math.inf]
             withheld = "every difference is the same, which says nothing of rarer ones: pass `bound`"
-        elif max(limits) <= 0 and abs(gain) > 4 * error:
+        elif max(limits) <= 0 and abs(gain) > 4 * spread.error and spread.freedom > 4:
             withheld = (
                 "the differences are so skewed or one-sided that a few unseen examples could undo it: "
                 "use more examples, or pass `bound`"
             )
-    low, high = unit * limits[0], -unit * limits[1]
+    if max(limits) <= 0 and not is_independent and spread.freedom <= 4:
+        withheld = f"a few groups of copies or neighbours hold most of them. {SAY_SO.rstrip('.')}"
+    low, high, means = unit * limits[0], -unit * limits[1], (float(old.mean()), float(new.mean()))
     return Verdict(
-        gain, low, error, len(old), delta, bound, high, method, withheld, float(old.mean()), float(new.mean())
+        gain, low, spread.error, len(old), delta, bound, high, method, withheld, *means, groups=count
     )

@@ -71,5 +71,5 @@ def _fingerprint(job: Job, bfloat16: bool) -> str:
     settings = REVISION, job.recipe, job.seed, trainable, bfloat16, job.examples.x.shape
     digest = hashlib.sha256(repr((settings, code_digest(job.model, job.loss_fn))).encode())
     for tensor in (*job.model.state_dict().values(), *job.examples.x.split(1024), job.examples.y):
-        digest.update(tensor.detach().cpu().float().contiguous().numpy())
+        digest.update(tensor.detach().cpu().float().numpy().tobytes())
     return digest.hexdigest()[:16]

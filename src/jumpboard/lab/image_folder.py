@@ -7,7 +7,6 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -54,26 +53,29 @@ def load_image_folder(
     *,
     transform: Callable[[Image.Image], Tensor] | None = None,
     count: int | None = None,
+    bits: int | None = None,
 ) -> ImageFolder:
     """Load `folder/CLASS/**/IMAGE` in a fixed shuffled order; with `count`, only the first so many.
 
     torchvision finds the files and numbers the classes, alphabetically. A subfolder without images keeps its
-    number, so that the splits of a data set agree. Grey images of more than eight bits are scaled by the
-    fewest bits that hold the brightest pixel among them all. The tensors may take up to 4 GiB. Each image is
-    turned upright and made RGB, on white where it is transparent. It is then scaled, cropped to a centred
-    square of side `size` and normalised as for ImageNet, or else given to the model's own `transform`.
+    number, so that the splits of a data set agree. In a deep grey image, white is 2 ** `bits` − 1. By default
+    that is 16 bits, and an image so dark that it may have 12 or fewer is refused. The tensors may take up to
+    4 GiB. Each image is turned upright and made RGB, on white where it is transparent. It is then scaled,
+    cropped to a centred square of side `size` and normalised as for ImageNet, or else given to the model's
+    own `transform`.
     """
     if size < 1 or (count is not None and count < 1):
         raise ValueError(f"size and count must be at least 1, not {size} and {count}.")
+    if bits is not None and bits not in range(1, 32):
+        raise ValueError(f"bits must be a whole number from 1 to 31, not {bits!r}.")
     require_size(f"An image of side {size}", 3 * size**2, 2**26)
     root = Path(folder).expanduser()
     classes, listed = _listed(root)
     listed.sort(key=lambda item: _digest(item[0].relative_to(root)))
     paths, labels = zip(*listed[:count], strict=True)
-    white = cache(lambda: 2 ** max(8, *(_brightest(path).bit_length() for path, _ in listed)) - 1)
     images: Tensor | None = None
     for row, path in enumerate(paths):
-        picture = _open(path, white)
+        picture = _open(path, bits)
         image = transform(picture) if transform else _prepared(picture, size)
         if not isinstance(image, Tensor) or (images is not None and image.shape != images.shape[1:]):
             raise DataError(
@@ -163,19 +165,20 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         ) from error
 
 
-def _brightest(path: Path) -> int:
-    with _opened(path) as file:
-        return int(np.asarray(file).max()) if file.mode.startswith("I") else 0
-
-
-def _open(path: Path, white: Callable[[], int]) -> Image.Image:
+def _open(path: Path, bits: int | None) -> Image.Image:
     with _opened(path) as file:
         image = ImageOps.exif_transpose(file)
         image.load()
         if image.mode == "F":
             raise ValueError("floating-point pixels have no fixed range")
     if image.mode.startswith("I"):  # deep grey, which convert() would clip
-        image = Image.fromarray((np.asarray(image).clip(0) / white() * 255).round().astype(np.uint8))
+        pixels, white = np.asarray(image).clip(0), 2 ** (bits or 16) - 1
+        if pixels.max() > white or (bits is None and 0 < pixels.max() < 2**12):
+            raise DataError(
+                f"The brightest pixel of {path} is {pixels.max():,}, which does not suit {bits or 16} bits. "
+                "Pass the number of bits that these images were recorded with, such as bits=12 or bits=16."
+            )
+        image = Image.fromarray((pixels / white * 255).round().astype(np.uint8))
     return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
 
 

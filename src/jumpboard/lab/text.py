@@ -1,6 +1,5 @@
 """Text for language models: a user's own file, or WikiText-2 (Merity, Xiong, Bradbury and Socher, 2016)."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +9,10 @@ from torch.nn import functional
 
 from jumpboard.lab.downloads import DataError, fetched
 from jumpboard.lab.examples import Examples
-from jumpboard.lab.workspace import cache_folder
+from jumpboard.lab.workspace import current_workspace
 
 MAX_BYTES = 2**28
+FIX = "Save it as UTF-8, or pass its encoding, such as encoding='cp1252', 'utf-16-le' or 'utf-32'."
 PIECE = 2**16  # characters a call to the tokenizer, whose memory is many times the text's
 WIKITEXT_URL = (
     "https://raw.githubusercontent.com/pytorch/examples/77f55b912142e11fcfdf5b530231fb9c52f181e8"
@@ -27,11 +27,9 @@ WIKITEXT_SHA256 = {
 def read_text(path: str | Path, encoding: str | None = None) -> str:
     """A text file of up to 256 MiB, with no byte-order mark and with "\\n" at the end of each line.
 
-    Without `encoding`, charset_normalizer tells which it is. A short text can mislead it, so any answer but
-    Unicode comes with a warning.
+    Without `encoding` it is UTF-8, or UTF-16 if it starts with that byte-order mark. Anything else is
+    refused.
     """
-    from charset_normalizer import from_bytes  # only studies on text need it
-
     path = Path(path).expanduser()
     try:
         with path.open("rb") as file:
@@ -41,21 +39,28 @@ def read_text(path: str | Path, encoding: str | None = None) -> str:
     if len(raw) > MAX_BYTES:
         raise DataError(f"{path} is larger than {MAX_BYTES // 2**20} MiB. Save a part of it as a new file.")
     try:
-        decoded = raw.decode(encoding) if encoding else from_bytes(raw).best()
-    except (LookupError, UnicodeDecodeError) as error:
+        decoded = raw.decode(encoding) if encoding else _unicode(raw)
+    except LookupError as error:
+        raise DataError(f"Python knows no text encoding {encoding!r}. Pass one such as 'cp1252'.") from error
+    except UnicodeDecodeError as error:
+        place = error.start + len(raw) - len(error.object)  # the decoder never saw the byte-order mark
         raise DataError(
-            f"{path} cannot be read with encoding={encoding!r}: {error}. Try leaving that out."
+            f"{path} is not {error.encoding} text: byte {place:,} is {raw[place]:#04x}. {FIX}"
         ) from error
-    if decoded is None or raw.startswith(b"%PDF-") or "\0" in str(decoded):
-        raise DataError(f"{path} is not plain text. If it is, pass its encoding=..., or save it as UTF-8.")
-    if not (guess := getattr(decoded, "encoding", "utf")).startswith(("utf", "ascii")):
-        warnings.warn(
-            f"{path} is read as {guess}, which is a guess. If it is wrong, pass encoding=...", stacklevel=2
-        )
-    text = str(decoded).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    if raw.startswith(b"%PDF-"):
+        raise DataError(f"{path} is a PDF, not plain text. Save its text as UTF-8.")
+    if "\0" in decoded:
+        raise DataError(f"{path} is not plain text as it was read: byte {raw.find(0):,} is zero. {FIX}")
+    text = decoded.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if not text.strip():
         raise DataError(f"{path} is empty. Give a file with some text in it.")
     return text
+
+
+def _unicode(raw: bytes) -> str:
+    import webencodings  # a bare PyTorch image lacks it, and the book's own texts do without
+
+    return str(webencodings.decode(raw, "utf-8", errors="strict")[0])
 
 
 def wikitext(split: str, cache: Path | None = None) -> str:
@@ -63,7 +68,10 @@ def wikitext(split: str, cache: Path | None = None) -> str:
     if split not in WIKITEXT_SHA256:
         raise ValueError(f"split must be 'valid' or 'test', not {split!r}.")
     url = f"{WIKITEXT_URL}/{split}.txt"
-    return read_text(fetched(f"wikitext-2/{split}.txt", url, WIKITEXT_SHA256[split], cache or cache_folder()))
+    return read_text(
+        fetched(f"wikitext-2/{split}.txt", url, WIKITEXT_SHA256[split], cache or current_workspace().cache),
+        "utf-8",
+    )
 
 
 def token_windows(text: str, tokenizer: Any = None, length: int = 128, count: int | None = None) -> Examples:

@@ -17,6 +17,34 @@ def pretrained_part(model: nn.Module) -> Any:
     return next(filter(is_pretrained, model.modules()), None)
 
 
+def owner_of(model: nn.Module, site: str) -> str | None:
+    """The name of the outermost Hugging Face model that holds `site`."""
+    return next(iter(_owners(model, site)), None)
+
+
+def _owners(model: nn.Module, site: str) -> list[str]:
+    return [
+        name
+        for name, module in model.named_modules()
+        if is_pretrained(module) and (not name or site.startswith(f"{name}."))
+    ]
+
+
+def guard_saving(model: nn.Module, site: str) -> None:
+    for name in _owners(model, site):
+        vars(model.get_submodule(name))["save_pretrained"] = refuse_saving
+
+
+def refuse_saving(*_: Any, **__: Any) -> None:
+    """It stands in for `save_pretrained`. Pickles refer to it, so its path is a stored format."""
+    raise ValueError(
+        "This model has a generic block that its class cannot hold, so from_pretrained would drop it. Save "
+        "it "
+        'with torch.save(model, path), and give a Trainer save_strategy="no". Or start from jumpboard.deepen('
+        'model, batches, start="copy"), whose result is an ordinary model.'
+    )
+
+
 def refuse_adapters(model: nn.Module) -> None:
     """PEFT saves its adapters alone, so a layer added afterwards would be lost without a word."""
     if any(getattr(module, "peft_config", None) for module in model.modules()):

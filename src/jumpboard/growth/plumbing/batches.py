@@ -85,15 +85,18 @@ def _parse(batch: Any, need_targets: bool) -> Batch:
     return Batch(tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {}, targets, len(sized[0]))
 
 
-def read_batches(batches: Iterable[Any], model: nn.Module, *, need_targets: bool = True) -> Iterator[Batch]:
-    """Yield copies of the batches on the model's device. Raises if there is not one example."""
-    if isinstance(batches, Mapping | Tensor | str) or not (
-        isinstance(batches, Iterable) or hasattr(batches, "__getitem__")
-    ):
+def require_batches(batches: Any) -> None:
+    is_iterable = isinstance(batches, Iterable) or hasattr(batches, "__getitem__")
+    if isinstance(batches, Mapping | Tensor | str) or not is_iterable:
         raise ValueError(
             f"batches must be an iterable of batches, not a {type(batches).__name__}. {FORMS} "
             "Put a single batch in a list."
         )
+
+
+def read_batches(batches: Iterable[Any], model: nn.Module, *, need_targets: bool = True) -> Iterator[Batch]:
+    """Yield copies of the batches on the model's device. Raises if there is not one example."""
+    require_batches(batches)
     weight = next((p for p in model.parameters() if p.is_floating_point()), None)
     device = None if weight is None else weight.device
     empty = True
@@ -119,8 +122,9 @@ def pieces(batch: Batch, model: nn.Module) -> Iterator[Batch]:
         yield batch
         return
     rows = max(1, CPU_TOKENS // max(1, *(x[0].numel() for x in tensors)))
-    for start in range(0, batch.size, rows):
-        yield batch.take(list(range(start, min(start + rows, batch.size))))
+    count = min(-(-batch.size // rows), max(1, batch.size // 2))  # a lone example may upset a squeeze()
+    for part in np.array_split(np.arange(batch.size), count):
+        yield batch.take(part.tolist())
 
 
 def read_pieces(batches: Iterable[Any], model: nn.Module) -> Iterator[Batch]:
@@ -139,28 +143,13 @@ def _cast_inputs(batch: Batch, dtype: torch.dtype) -> Batch:
     return replace(batch, args=args, kwargs=kwargs)
 
 
-def rereadable(batches: Iterable[Any]) -> Iterable[Any]:
-    """`batches` itself, or a list of them if they can be read only once."""
-    if not isinstance(batches, Iterator):
-        return batches
-    stored, size = [], 0
-    for batch in batches:
-        stored.append(map_tensors(torch.clone, batch))
-        size += sum(x.nbytes for x in tensors_in(batch))
-        if size > STORED_BYTES:
-            raise ValueError(
-                "The batches are needed several times, but this generator can be read only once and holds "
-                "over 1 GiB. Pass a list or a DataLoader."
-            )
-    return stored
-
-
 def set_aside(batches: Iterable[Batch], seed: int, can_cut: bool) -> tuple[Iterator[Batch], list[Batch]]:
     """A random two thirds of the examples; and a list, which reading them fills with up to 1 GiB more."""
     aside: list[Batch] = []
 
     def part(batch: Batch, mask: np.ndarray) -> Batch:
-        return batch.take(np.flatnonzero(mask).tolist()) if can_cut else replace(batch, counted=mask)
+        is_cut = can_cut and mask.sum() > 1
+        return batch.take(np.flatnonzero(mask).tolist()) if is_cut else replace(batch, counted=mask)
 
     def rest() -> Iterator[Batch]:
         random, size, kept = np.random.default_rng(seed), 0, 0

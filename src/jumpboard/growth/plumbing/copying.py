@@ -2,6 +2,7 @@
 
 import copy
 import types
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -18,8 +19,9 @@ class _DetachActivations(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def independent_copy(model: nn.Module) -> nn.Module:
-    copies: dict[int, Any] = {}
+def independent_copy(model: nn.Module, shared: Iterable[Any] = ()) -> nn.Module:
+    """But for the `shared` modules and weights."""
+    copies: dict[int, Any] = {id(part): part for part in shared}
     with torch.inference_mode(False), _DetachActivations():
         try:
             twin = copy.deepcopy(model, copies)

@@ -29,6 +29,16 @@ class CrossEntropy:
         return functional.cross_entropy(logits, targets, ignore_index=self.ignore_index, reduction="none")
 
 
+def could_be_logits(x: Tensor, targets: object) -> bool:
+    """Whether it has the targets' shape, but for an axis of classes."""
+    if not isinstance(targets, Tensor):
+        return False
+    if targets.is_floating_point():
+        return x.shape == targets.shape
+    shapes = targets.shape, targets.squeeze(1).shape if targets.ndim > 1 else None
+    return any(x.shape[axis] > 1 and x.select(axis, 0).shape in shapes for axis in range(1, x.ndim))
+
+
 def class_labels(
     model: nn.Module, batch: Batch, logits: Tensor, options: CrossEntropy, *, ignore_strays: bool = False
 ) -> tuple[Tensor, Tensor]:

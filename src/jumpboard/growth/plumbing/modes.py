@@ -23,24 +23,22 @@ def unwrap(model: nn.Module) -> nn.Module:
 
 
 @contextmanager
-def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
-    """Seed the generators of the CPU and of `device`, for code that takes none, and then restore them."""
-    devices = [] if device is None or device.type == "cpu" else [device]
-    with torch.random.fork_rng(devices, device_type=devices[0].type if devices else "cuda"):
-        torch.set_rng_state(torch.Generator().manual_seed(seed).get_state())
-        for gpu in devices:
-            state = torch.Generator(gpu).manual_seed(seed).get_state()
-            torch.get_device_module(gpu).set_rng_state(state, gpu)
-        yield
+def private_randomness(models: Iterable[nn.Module] = (), seed: int | None = None) -> Iterator[None]:
+    """Restore every global random state afterwards; and start each from `seed`, if there is one.
 
-
-@contextmanager
-def private_randomness(models: Iterable[nn.Module] = ()) -> Iterator[None]:
-    """Restore every global random state afterwards. Even a DataLoader that does not shuffle draws a seed."""
+    Even a DataLoader that does not shuffle draws a number.
+    """
     devices = {p.device for model in models for p in model.parameters() if p.device.type in ("cuda", "mps")}
     python_state, numpy_state, cpu_state = random.getstate(), np.random.get_state(), torch.get_rng_state()
     states = {device: torch.get_device_module(device).get_rng_state(device) for device in devices}
     try:
+        if seed is not None:
+            random.seed(seed)
+            np.random.seed(seed % 2**32)
+            torch.set_rng_state(torch.Generator().manual_seed(seed).get_state())
+            for device in devices:
+                state = torch.Generator(device).manual_seed(seed).get_state()
+                torch.get_device_module(device).set_rng_state(state, device)
         yield
     finally:
         random.setstate(python_state)

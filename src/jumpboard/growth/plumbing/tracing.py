@@ -140,7 +140,7 @@ def _feature_axis(layer: nn.Module, output: Tensor) -> int | None:
     return axes[0] if len(axes) == 1 else None
 
 
-def _noise_like(x: Tensor) -> Tensor:
+def noise_like(x: Tensor) -> Tensor:
     return torch.randn(x.shape, generator=torch.Generator().manual_seed(0), device="cpu").to(x)
 
 
@@ -148,7 +148,7 @@ def _carries(z: Tensor, axis: int, source: Tensor, source_axis: int) -> bool:
     """Whether the even slices of `z` along `axis` come from the even slices of `source`."""
     if source is z:
         return axis == source_axis
-    weights = _noise_like(z)
+    weights = noise_like(z)
     weights.movedim(axis, 0)[1::2] = 0
     try:
         (grad,) = torch.autograd.grad(z, source, weights, retain_graph=True, allow_unused=True)
@@ -264,13 +264,10 @@ def traced(model: nn.Module, batch: Batch) -> Iterator[Trace]:
             stack.close()
             try:
                 trace = _watch(model, sample, stack)
-            except (RuntimeError, ValueError, IndexError, AssertionError) as error:
-                if sample is not batch:
-                    continue
-                shapes = [tuple(x.shape) for x in tensors_in((batch.args, batch.kwargs))]
-                raise ValueError(
-                    f"The model fails on the first batch, whose inputs have shapes {shapes}: {error}"
-                ) from error
+            except (ValueError, AssertionError):
+                if sample is batch:
+                    raise
+                continue  # this model's batches cannot be cut so
             # A cut along the first axis was a cut between examples only if the output shows it too.
             if outputs := _example_outputs(trace, batch_first=sample is not batch):
                 break
@@ -280,7 +277,7 @@ def traced(model: nn.Module, batch: Batch) -> Iterator[Trace]:
                 "It must have submodules, and return its predictions: not a loss, and not under no_grad()."
             )
         trace.reentrant, trace.can_cut = _has_reentrant_checkpoint(outputs), sample is not batch
-        backpropagate(outputs, list(map(_noise_like, outputs)), trace.handle, trace.reentrant, retain=True)
+        backpropagate(outputs, list(map(noise_like, outputs)), trace.handle, trace.reentrant, retain=True)
         for visit in trace.visits:
             visit.is_settled = True
         try:
