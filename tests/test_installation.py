@@ -14,16 +14,24 @@ from tools import ROOT
 
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
-OPTIONAL = ("IPython", "ipywidgets", "transformers", "timm", "submitit", "platformdirs")
+OPTIONAL = (
+    "IPython",
+    "ipywidgets",
+    "transformers",
+    "timm",
+    "submitit",
+    "platformdirs",
+    "webencodings",
+    "mnist1d",
+    "nbformat",
+)
 LAYERS = {
     "growth": 0,
     "guarantees": 0,
     "hermite": 0,
     "ntk": 0,
     "lab": 1,
-    "runs": 2,
-    "studies": 2,
-    "teaching": 3,
+    "teaching": 2,
 }
 
 
@@ -45,10 +53,10 @@ def test_an_installed_copy_runs_the_readme_and_a_study_without_the_extras(source
 import sys
 sys.modules.update(dict.fromkeys({OPTIONAL}))  # importing any of them now fails
 {example}
-assert outcome.depth_helps
+assert result.best != "train on"
 assert jb.__file__.startswith(sys.argv[1])
 from jumpboard.cli import main
-assert main(["study", "jumpboard", "--size", "toy", "--results", "mine"]) == 0
+assert main(["study", "scaling", "--size", "toy", "--results", "mine"]) == 0
 assert main(["study", "--list"]) == 0
 from jumpboard.lab.store import book_store
 assert str(book_store()).startswith(sys.argv[1]) and list(book_store().glob("published/*.json"))
@@ -57,7 +65,7 @@ assert str(book_store()).startswith(sys.argv[1]) and list(book_store().glob("pub
     subprocess.run(
         [sys.executable, "-c", script, tmp_path / "site"], cwd=tmp_path, env=environment, check=True
     )
-    record = next((tmp_path / "mine" / "jumpboard").glob("*.json"))
+    record = next((tmp_path / "mine" / "scaling").glob("*.json"))
     assert read_record(record).commit.removesuffix("+changes") == commit_of(ROOT).removesuffix("+changes")
 
 
@@ -66,7 +74,6 @@ def test_imports_run_one_way(package):
     imported = {
         name.split(".")[1]
         for path in (ROOT / "src" / "jumpboard" / package).rglob("*.py")
-        if not path.match("lab/store.py")  # an old path, kept for programs that import it
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
         if isinstance(node, ast.ImportFrom)
         for name in [f"{node.module}.{alias.name}" for alias in node.names]

@@ -14,7 +14,7 @@ from jumpboard.lab.mlp import MLP
 from jumpboard.lab.recipe import Recipe
 from jumpboard.lab.resnet import ResNet
 from jumpboard.lab.teachers import Teacher
-from jumpboard.lab.trainer import train, train_many
+from jumpboard.lab.trainer import run_job, train
 from jumpboard.lab.tuning import Tuning, default_tuning
 from jumpboard.lab.workspace import Workspace
 
@@ -31,10 +31,9 @@ def small_job(seed=0, optimiser="sgd"):
 
 @pytest.mark.filterwarnings("error:The model or its loss waits")
 @pytest.mark.parametrize("optimiser", ["sgd", "adam"])
-def test_graphs_on_streams_repeat_the_losses_of_the_cpu(optimiser):
-    jobs = [small_job(seed, optimiser) for seed in range(4)]
-    graphed = train_many(jobs, CUDA, tuning=Tuning(at_once=4, graph=True))
-    for plain, fast in zip(train_many(jobs, CPU), graphed, strict=True):
+def test_graphs_repeat_the_losses_of_the_cpu(optimiser):
+    for job in (small_job(seed, optimiser) for seed in range(4)):
+        plain, fast = run_job(job, CPU, Tuning()), run_job(job, CUDA, Tuning(graph=True))
         torch.testing.assert_close(fast.losses, plain.losses, rtol=1e-3, atol=1e-4)
 
 
@@ -45,7 +44,7 @@ def test_the_tuned_path_trains_a_resnet_as_the_plain_one_does(compiled):
     recipe = Recipe(epochs=8, weight_decay=5e-4, augment=True)
     jobs = [Job(ResNet(8).build(10, seed), data.train, recipe, seed) for seed in range(3)]
     tuned = replace(default_tuning(CUDA.device), compile=compiled)
-    plain, fast = (train_many(jobs, CUDA, tuning=tuning) for tuning in (Tuning(), tuned))
+    plain, fast = ([run_job(job, CUDA, tuning) for job in jobs] for tuning in (Tuning(), tuned))
     for one, other in zip(plain, fast, strict=True):
         assert other.losses[0].item() == pytest.approx(one.losses[0].item(), rel=0.02)
         assert evaluate(other.model, data.test).error == pytest.approx(
@@ -58,8 +57,10 @@ def test_a_loss_that_waits_for_the_gpu_trains_without_a_graph():
         return cross_entropy(logits, labels) * (labels.max().item() >= 0)
 
     with pytest.warns(UserWarning, match="without a CUDA graph"):
-        (result,) = train_many([replace(small_job(), loss_fn=waiting)], CUDA, tuning=Tuning(graph=True))
-    torch.testing.assert_close(result.losses, train_many([small_job()], CPU)[0].losses, rtol=1e-3, atol=1e-4)
+        result = run_job(replace(small_job(), loss_fn=waiting), CUDA, Tuning(graph=True))
+    torch.testing.assert_close(
+        result.losses, run_job(small_job(), CPU, Tuning()).losses, rtol=1e-3, atol=1e-4
+    )
 
 
 def test_dropout_follows_the_seed_and_leaves_the_generator_alone():

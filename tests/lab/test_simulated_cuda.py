@@ -1,25 +1,24 @@
 """The GPU path on a simulated device, and the faults that the simulation must catch."""
 
+import os
 from dataclasses import replace
 
 import pytest
 import torch
 
-from jumpboard import studies
-from jumpboard.lab import graphs
+from jumpboard.lab import graphs, soundness
 from jumpboard.lab.datasets import ImageData
 from jumpboard.lab.loop import Job, Loop
 from jumpboard.lab.losses import cross_entropy
 from jumpboard.lab.recipe import Recipe
 from jumpboard.lab.resnet import ResNet
-from jumpboard.lab.trainer import train_many
+from jumpboard.lab.trainer import run_job, train
 from jumpboard.lab.tuning import Tuning
 from jumpboard.lab.workspace import Workspace
 from tests.simulated_cuda import Graph, simulated_cuda
-from tools import gpu as campaign
 
 CPU = Workspace(torch.device("cpu"))
-GRAPHS = Tuning(at_once=2, graph=True)
+GRAPHS = Tuning(graph=True)
 pytestmark = pytest.mark.filterwarnings("ignore:This instance was constructed with capturable")
 
 
@@ -34,30 +33,11 @@ def job(optimiser="sgd", **changes):
     return replace(Job(ResNet(8, 2).build(10), ImageData("toy10", 8).load(CPU).train, recipe), **changes)
 
 
-@pytest.mark.parametrize("name", studies.NAMES)
-def test_every_kind_of_run_works_on_a_gpu(name, monkeypatch):
-    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setattr("jumpboard.studies.speed.training.LARGE", 64)
-    study = studies.load(name)
-    full = {spec.kind for spec in study.runs("full")}
-    kinds = {spec.kind: spec for spec in reversed(study.runs("toy"))}
-    for kind in [kind for kind in full if kind.startswith("gpu ")]:  # a benchmark's kind names its device
-        kinds[kind] = replace(kinds.pop(kind.replace("gpu", "cpu")), kind=kind)
-    assert kinds.keys() >= full
-    with simulated_cuda(monkeypatch) as offered:
-        for spec in kinds.values():
-            device = study.device_for(spec, offered) if hasattr(study, "device_for") else offered
-            assert study.measure(spec, Workspace(device))
-
-
 @pytest.mark.parametrize("optimiser", ["sgd", "adam"])
 def test_replays_train_exactly_as_the_plain_path_does(gpu, monkeypatch, optimiser):
     replays = []
     monkeypatch.setattr(Graph, "replay", lambda graph, replay=Graph.replay: replays.append(replay(graph)))
-    (replayed,), (plain,) = (
-        train_many([job(optimiser)], gpu, tuning=GRAPHS),
-        train_many([job(optimiser)], CPU),
-    )
+    replayed, plain = run_job(job(optimiser), gpu, GRAPHS), run_job(job(optimiser), CPU, Tuning())
     assert len(replays) == 5 and replayed.model.head.weight.is_cuda
     assert torch.equal(replayed.losses, plain.losses)
     assert torch.equal(replayed.model.head.weight.cpu(), plain.model.head.weight)
@@ -69,8 +49,8 @@ def reads_the_gpu(logits, labels):
 
 def test_an_update_that_waits_for_the_gpu_trains_without_a_graph(gpu):
     with pytest.warns(UserWarning, match="without a CUDA graph"):
-        (result,) = train_many([job(loss_fn=reads_the_gpu)], gpu, tuning=GRAPHS)
-    assert torch.equal(result.losses, train_many([job()], CPU)[0].losses)
+        result = run_job(job(loss_fn=reads_the_gpu), gpu, GRAPHS)
+    assert torch.equal(result.losses, run_job(job(), CPU, Tuning()).losses)
 
 
 @pytest.mark.parametrize(
@@ -85,11 +65,11 @@ def test_an_update_that_waits_for_the_gpu_trains_without_a_graph(gpu):
 def test_planted_faults_are_caught(gpu, monkeypatch, loss_fn, message):
     monkeypatch.setattr(graphs, "_waits_for_gpu", lambda _: False)
     with pytest.raises((RuntimeError, TypeError), match=message):
-        train_many([job(loss_fn=loss_fn)], gpu, tuning=GRAPHS)
+        run_job(job(loss_fn=loss_fn), gpu, GRAPHS)
 
 
 def test_the_first_check_passes_the_trainer_and_catches_a_frozen_batch(gpu, monkeypatch):
-    assert campaign.tuned_path_fault(gpu) == ""
+    assert soundness.tuned_path_fault(gpu.device) == ""
     plan_epoch = Loop.plan_epoch
 
     def plan_elsewhere(loop):
@@ -97,4 +77,12 @@ def test_the_first_check_passes_the_trainer_and_catches_a_frozen_batch(gpu, monk
         plan_epoch(loop)
 
     monkeypatch.setattr(Loop, "plan_epoch", plan_elsewhere)
-    assert campaign.tuned_path_fault(gpu)
+    monkeypatch.setenv("JUMPBOARD_TUNING", "tuned")
+    soundness.check_tuned_path.__wrapped__(gpu.device)
+    assert os.environ["JUMPBOARD_TUNING"] == "plain"
+
+
+def test_a_short_training_is_never_rounded_to_bfloat16(gpu):
+    with gpu.activated():
+        found = train(job().model, job().examples, job().recipe)
+    assert found.model.head.weight.is_cuda and torch.equal(found.losses, run_job(job(), CPU, Tuning()).losses)

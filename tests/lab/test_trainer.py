@@ -1,5 +1,4 @@
 import copy
-import weakref
 from dataclasses import replace
 
 import pytest
@@ -14,7 +13,7 @@ from jumpboard.lab.mlp import MLP
 from jumpboard.lab.recipe import Recipe
 from jumpboard.lab.resnet import ResNet
 from jumpboard.lab.teachers import Teacher
-from jumpboard.lab.trainer import train, train_many
+from jumpboard.lab.trainer import run_job, train
 from jumpboard.lab.tuning import Tuning, default_tuning
 from jumpboard.lab.workspace import OutOfTime, Workspace
 
@@ -190,50 +189,18 @@ def test_an_update_reads_no_value_back_from_the_device():
     assert all(parameter.grad.is_meta for parameter in loop.parameters)
 
 
-def test_models_trained_at_once_equal_those_trained_alone():
-    jobs = [Job(mlp(seed), VECTORS, replace(SHORT, steps=4 + seed), seed) for seed in range(3)]
-    jobs.insert(1, replace(jobs[0], recipe=replace(SHORT, learning_rate=1e30)))
-    alone, together = (train_many(jobs, Workspace(CPU), tuning=Tuning(at_once=count)) for count in (1, 3))
-    assert [result.diverged for result in together] == [False, True, False, False]
-    for one, other in zip(alone, together, strict=True):
-        assert torch.equal(one.losses, other.losses)
-
-
 def test_bfloat16_follows_float32_within_rounding():
-    jobs = [Job(MLP(8, 8, 1, "layer").build(3), VECTORS, SHORT)]
-    exact, rounded = (train_many(jobs, Workspace(CPU), tuning=Tuning(bfloat16=on))[0] for on in (False, True))
+    job = Job(MLP(8, 8, 1, "layer").build(3), VECTORS, SHORT)
+    exact, rounded = (run_job(job, Workspace(CPU), Tuning(bfloat16=on)) for on in (False, True))
     assert 0 < (exact.losses - rounded.losses).abs().max() < 0.02
-
-
-def test_out_of_memory_falls_back_to_fewer_at_once_and_says_so():
-    on_device = weakref.WeakSet()
-
-    class Hungry(nn.Linear):
-        room = 2
-
-        def forward(self, x):
-            on_device.add(self)
-            if sum(model.training for model in on_device) > self.room:
-                raise torch.OutOfMemoryError
-            return super().forward(x)
-
-    jobs = [Job(Hungry(8, 3), VECTORS, SHORT, seed) for seed in range(5)]
-    with pytest.warns(UserWarning, match="4 models at once do not fit .* 2 will train") as warned:
-        results = train_many(jobs, Workspace(CPU), tuning=Tuning(at_once=4))
-    assert len(warned) == 1
-    for job, result in zip(jobs, results, strict=True):
-        assert torch.equal(result.losses, train(job.model, VECTORS, SHORT, seed=job.seed).losses)
-    Hungry.room = 0
-    with pytest.raises(torch.OutOfMemoryError):
-        train(jobs[0].model, VECTORS, SHORT)
 
 
 @pytest.mark.parametrize(
     ("level", "capability", "expected"),
     [
-        ("", (9, 0), Tuning(at_once=4, bfloat16=True, graph=True)),
-        ("tuned", (7, 5), Tuning(at_once=4, graph=True)),
-        ("compiled", (8, 0), Tuning(at_once=4, bfloat16=True, graph=True, compile=True)),
+        ("", (9, 0), Tuning(bfloat16=True, graph=True)),
+        ("tuned", (7, 5), Tuning(graph=True)),
+        ("compiled", (8, 0), Tuning(bfloat16=True, graph=True, compile=True)),
         ("plain", (9, 0), Tuning()),
     ],
 )

@@ -88,7 +88,7 @@ class Experiment:
             if is_book:
                 raise ValueError("Toy runs do not belong in the book. Choose another folder for them.")
             runs = toy_plan(runs, self.toy)
-        code = functools.cache(lambda classes: "" if is_book else code_digest(self.measure, classes))
+        code = functools.cache(lambda classes: "" if is_book else code_digest(self.measure, classes, size))
         by_seed, tasks = defaultdict(list), dict[str, Task]()
         for record in self.records(store):
             if record.size == size:
