@@ -29,7 +29,7 @@ def test_every_small_sample_is_disjoint_from_the_others(workspace):
 
 def test_the_parts_and_the_samples_are_disjoint_and_small_samples_lie_in_large_ones(workspace):
     first, small, other = (SignalData("toy1d", *at).load(workspace) for at in [(200, 0), (20, 0), (200, 1)])
-    rows = torch.cat([part.x for part in [*vars(first).values(), other.train]])
+    rows = torch.cat([part.x for part in [*first, other.train]])
     assert len(rows.unique(dim=0)) == len(rows)
     assert torch.equal(small.train.x, first.train.x[:20]) and torch.equal(other.test.x, first.test.x)
 

@@ -123,3 +123,11 @@ def test_a_damaged_file_is_named_and_left_alone(checkpoint, workspace, monkeypat
 def test_only_published_depths_exist():
     with pytest.raises(ValueError, match=r"choose from \(20, 32, 44, 56\)"):
         PublishedResNet(10**9)
+
+
+def test_a_toy_needs_no_download_and_has_a_layer_for_each_block(workspace, monkeypatch):
+    asked, toy = serve(monkeypatch, OSError("offline")), PublishedResNet(56).toy()
+    with workspace.activated():
+        stem, *blocks, head = network = toy.load()
+    assert len(blocks) == toy.blocks and not asked
+    assert network(PIXELS).shape == (2, 10) and head(network[1:-1](stem(PIXELS))).equal(network(PIXELS))

@@ -1,9 +1,6 @@
-import copy
-
 import pytest
 import torch
 import torch.nn.functional as F
-from jumpboard.studies.grid.speed import ConvolutionBlocks
 
 import jumpboard as jb
 from jumpboard.lab.resnet1d import ResNet1d, window_block
@@ -12,11 +9,12 @@ X = torch.randn(7, 40, generator=torch.Generator().manual_seed(0))
 
 
 @pytest.mark.parametrize("training", [True, False])
-def test_the_blocks_are_circular_convolutions(training):
-    model = ResNet1d(3, 5).build(10)
-    plain = copy.deepcopy(model)
-    plain.blocks = ConvolutionBlocks(plain.blocks)
-    torch.testing.assert_close(model.train(training)(X), plain.train(training)(X))
+def test_a_block_is_a_circular_convolution(training):
+    block = ResNet1d(1, 5).build(10).blocks[0].train(training)
+    z = 1 + 3 * X.view(7, 5, 8)
+    kernel = block.expand.weight.view(5, 3, 5).mT
+    features = F.conv1d(F.pad(block.norm(z), (1, 1), "circular"), kernel, block.expand.bias).relu()
+    torch.testing.assert_close(block(z.mT).mT, z + F.conv1d(features, block.project.weight[..., None]))
 
 
 def test_the_stem_is_a_strided_convolution():

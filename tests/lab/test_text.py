@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jumpboard.lab import text
-from jumpboard.lab.text import read_text, token_windows, wikitext
+from jumpboard.lab.text import TextData, read_text, token_loss, token_windows, wikitext
 
 TEXT = "Crème brûlée costs €5.\nA second line.\n"
 
@@ -106,3 +106,50 @@ def test_wikitext_prefers_the_users_folder(tmp_path, monkeypatch):
     (tmp_path / "wikitext-2").mkdir()
     (tmp_path / "wikitext-2" / "valid.txt").write_text("mine")
     assert wikitext("valid") == "mine"
+
+
+@pytest.fixture
+def counting(tmp_path, monkeypatch):
+    """Texts of the numbers 0, 1, 2, ..., and a tokenizer that reads them, so that no token occurs twice."""
+    spans = {"train": range(10_000, 19_000), "valid": range(1000, 2000), "test": range(2000, 6000)}
+    (tmp_path / "wikitext-2").mkdir()
+    for split, numbers in spans.items():
+        (tmp_path / "wikitext-2" / f"{split}.txt").write_text("".join(f"{n} " for n in numbers))
+    monkeypatch.setenv("JUMPBOARD_DATA", str(tmp_path))
+
+    def numbers(piece, **_):
+        return {"input_ids": [int(word) for word in piece.split()]}
+
+    monkeypatch.setattr(text, "load_tokenizer", lambda name: numbers)
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "last"), [("wikitext-2", 1000, 3999), ("wikitext-2-whole", 10_000, 18_999)]
+)
+def test_the_three_parts_are_disjoint_and_each_target_is_the_next_token(counting, name, first, last):
+    parts = TextData(name, length=9, tokenizer="numbers").load()
+    assert [(part.x.min(), part.y.max()) for part in parts] == [(first, last), (4000, 4999), (5000, 5999)]
+    for part in parts:
+        assert torch.equal(part.y, part.x + 1) and part.x.unique().numel() == part.x.numel()
+
+
+def test_a_count_spreads_its_windows_and_a_vocabulary_hides_only_targets(counting):
+    held_out = TextData(length=9, held_out=4, tokenizer="numbers", vocabulary=4255).load().held_out
+    assert held_out.x[:, 0].tolist() == [4000, 4250, 4500, 4750] and held_out.x.min() > 0
+    assert (held_out.y >= 0).sum(1).tolist() == [9, 4, 0, 0]
+    with pytest.raises(ValueError, match="101 windows of a text that has 100"):
+        TextData(length=9, test=101, tokenizer="numbers").load()
+
+
+def test_toy_text_needs_no_download(monkeypatch):
+    monkeypatch.delattr("urllib.request.urlopen")
+    toy = TextData(tokenizer="EleutherAI/pythia-14m", vocabulary=4096).toy()
+    assert [len(part) for part in toy.load()] == [256, 64, 64] and toy.classes == 256
+
+
+def test_the_token_loss_averages_over_the_targets_that_count():
+    logits, targets = (
+        torch.tensor([0.25, 0.75]).log().expand(3, 2, 2),
+        torch.tensor([[0, 1], [0, -100], [-100, -100]]),
+    )
+    assert token_loss(logits, targets).neg().exp().tolist() == pytest.approx([(3 / 16) ** 0.5, 0.25, 1])
