@@ -27,6 +27,7 @@ parts:
     numbered: 1
     chapters:
       - file: book/your-own-model
+      - file: book/deeper-wider-longer
       - file: book/what-it-adds-up-to
   - caption: Appendices
     chapters:
@@ -47,8 +48,15 @@ parts:
           - file: book/seminar/ntk-margin
           - file: book/seminar/ntk-risk
           - file: book/seminar/your-own-model
-          - file: book/seminar/what-it-adds-up-to
-          - file: book/seminar/projects
+          - file: book/seminar/deeper-wider-longer
+      - file: book/seminar/projects
+        sections:
+          - file: book/projects/when-depth-wins
+          - file: book/projects/paired-route
+          - file: book/projects/which-site
+          - file: book/projects/whitening
+          - file: book/projects/cliff
+          - file: book/projects/moving-margin
       - file: book/reference/index
         sections:
           - file: book/reference/models
@@ -59,6 +67,7 @@ parts:
           - file: book/reference/lab
           - file: book/reference/teaching
           - file: book/reference/studies
+          - file: book/reference/verdicts
           - file: book/reference/speed
           - file: book/reference/building
       - file: book/bibliography

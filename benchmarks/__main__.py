@@ -14,7 +14,9 @@ from jumpboard.lab.provenance import commit, device_name
 from jumpboard.lab.seeding import seeded
 
 PAGE = Path(__file__).resolve().parents[1] / "book" / "reference" / "speed.md"
-DEVICES = {"trainer": ("cpu", "cuda"), "growth": ("cpu", "cuda"), "sampler": ("cpu",), "margin": ("cpu",)}
+DEVICES = dict.fromkeys(("trainer", "growth"), ("cpu", "cuda")) | dict.fromkeys(
+    ("contests", "sampler", "margin"), ("cpu",)
+)
 
 
 def table(name: str, device: str, rounds: int, toy: bool) -> str:

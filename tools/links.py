@@ -32,7 +32,9 @@ def name_headings(app: Sphinx, doctree: nodes.document) -> None:
 
 
 def note_citations(app: Sphinx, doctree: nodes.document) -> None:
-    app.env.metadata[app.env.docname]["cites"] = {key for _, key in _citations(app, doctree)}
+    roles = [role for role in app.env.domaindata["cite"]["citation_refs"] if role.docname == app.env.docname]
+    by_role = {target.key for role in roles for target in role.targets}
+    app.env.metadata[app.env.docname]["cites"] = by_role | {key for _, key in _citations(app, doctree)}
 
 
 def cite(app: Sphinx, doctree: nodes.document, page: str) -> None:
@@ -49,7 +51,7 @@ def cite(app: Sphinx, doctree: nodes.document, page: str) -> None:
     keys = {each.citation_id: key for key, each in entries.items()}
     for entry in doctree.findall(nodes.citation):
         key = keys[entry["ids"][0]]
-        entry["ids"][0] = f"cite-{key}"
+        entry["ids"].insert(0, f"cite-{key}")
         citing = [
             name for name in app.env.collect_relations() if key in app.env.metadata[name].get("cites", ())
         ]

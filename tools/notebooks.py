@@ -20,7 +20,6 @@ from tools import BOOK, ROOT
 
 KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
 LANGUAGE = {"name": "python", "file_extension": ".py", "pygments_lexer": "ipython3"}
-WIDGET = "application/vnd.jupyter.widget-view+json"
 FOLDED_TAGS = {"hide-input", "remove-input", "hide-cell"}
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 MAX_AT_ONCE = 4
@@ -147,7 +146,7 @@ def execute_all(jobs: Iterable[tuple[Path, Path]]) -> None:
 
 
 def tidy(notebook: NotebookNode) -> NotebookNode:
-    """Drop timestamps and dead widgets, fold in JupyterLab what the site folds, and add the fingerprint."""
+    """Drop timestamps and progress bars, fold in JupyterLab what the site folds, and add the fingerprint."""
     for position, cell in enumerate(notebook.cells):
         cell.id = f"cell-{position}"
         tags = cell.metadata.get("tags", [])
@@ -160,8 +159,8 @@ def tidy(notebook: NotebookNode) -> NotebookNode:
             if "solution" in tags:
                 cell.metadata["jupyter"] = {"source_hidden": True, "outputs_hidden": True}
                 cell.metadata["mystnb"] = {"code_prompt_show": "Solution", "code_prompt_hide": "Solution"}
-            for output in cell.outputs:
-                output.get("data", {}).pop(WIDGET, None)
+            if "remove-output" in tags:
+                cell.outputs = []
     stamp = {"fingerprint": fingerprint(notebook)}
     notebook.metadata = {"kernelspec": KERNEL, "language_info": LANGUAGE, "jumpboard": stamp}
     return notebook

@@ -87,7 +87,8 @@ def assert_ran(page):
     expect(fold.get_by_text("The answer is 42.")).to_be_visible()
     page.wait_for_function("image => image.naturalWidth", arg=fold.locator("img").element_handle())
 
-    assert page.locator("[data-mime-type='application/vnd.jupyter.stderr'], .jp-RenderedError").count() == 0
+    red = page.locator("[data-mime-type='application/vnd.jupyter.stderr'], .jp-RenderedError")
+    assert red.all_inner_texts() == []
     text = page.locator(".jp-Notebook").inner_text()
     assert "Your result differs" in text and "It rose." in text and "Not attempted yet" in text
     assert not [word for word in (":::", "Correct.", "Citation Not Found", "model not found") if word in text]

@@ -16,7 +16,7 @@ from jumpboard.lab.provenance import commit
 from jumpboard.lab.store import read_record
 from tools import notebooks
 
-CHAPTER = "depth-width-data"
+CHAPTER = "routes"
 
 
 def write_empty_wheel(folder, name, version, requires):

@@ -145,7 +145,7 @@ def test_search_shows_formulas_and_opens_the_proof_that_has_the_match(page, addr
         if everywhere.count(word[:5]) == 1 and word not in ("because", "between", "through")
     )
     page.goto(f"{address}/search.html?q={word}")
-    result = page.locator("#search-results li", has=page.locator("a[href^='book/jumpboard.html#passage']"))
+    result = page.locator("#search-results li", has=page.locator("a[href*='book/jumpboard.html#passage']"))
     result.locator("mjx-container").first.wait_for()
     assert word in result.inner_text() and "\\" not in result.inner_text()
     result.locator("a").click()

@@ -8,7 +8,7 @@ import torch
 from scipy.special import eval_hermitenorm
 
 from jumpboard import hermite
-from jumpboard.hermite.arguments import entries
+from jumpboard.arguments import entries
 
 ROWS = hermite.sample(8, 16, 0.4, 1)
 
@@ -46,7 +46,7 @@ CALLS = {
 @pytest.mark.parametrize("digits", [12, 400, 5000])
 @pytest.mark.parametrize("name", CALLS)
 def test_an_absurd_number_is_refused_with_the_limit(name, digits):
-    with pytest.raises(ValueError, match=r"an integer from \d to|the limit is|between 0 and 1"):
+    with pytest.raises(ValueError, match=r"a whole number from \d to|the limit is|between 0 and 1"):
         CALLS[name](10**digits)
 
 

@@ -76,7 +76,7 @@ def test_scalar_gates(groups):
         (lambda first: first.to("meta"), {}, "no values yet"),
         (lambda first: nn.LazyLinear(3).weight, {}, "no values yet"),
         (lambda first: 2 * nn.Parameter(first), {}, "computed from other parameters"),
-        (torch.clone, {"groups": 4}, "groups must be an integer from 1 to 3"),
+        (torch.clone, {"groups": 4}, "groups must be a whole number from 1 to 3"),
         (torch.clone, {"std": -1}, "std"),
         (torch.clone, {"alpha": 1}, "alpha"),
         (torch.clone, {"q": 0}, "rank"),

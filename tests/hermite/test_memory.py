@@ -71,13 +71,13 @@ def test_alpha_outside_the_unit_interval_is_refused(alpha):
 
 @pytest.mark.parametrize("q", [0, -1, 1.5, True, 10**6])
 def test_a_bad_rank_is_refused(q):
-    with pytest.raises(ValueError, match="Hermite rank q must be an integer from 1"):
+    with pytest.raises(ValueError, match="Hermite rank q must be a whole number from 1"):
         jb.hermite.sum_variance(8, 0.4, q)
 
 
 def test_a_bad_depth_or_covariance_is_refused():
     for depth in (0, 10**12):
-        with pytest.raises(ValueError, match="depth must be an integer"):
+        with pytest.raises(ValueError, match="depth must be a whole number"):
             jb.hermite.sum_variance(depth, 0.4, 1)
     for covariance in ("fbm", np.eye(8)):
         with pytest.raises(ValueError, match="power_law"):

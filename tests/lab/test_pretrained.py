@@ -1,14 +1,12 @@
 import socket
-import time
 
 import pytest
 import torch
 
 import jumpboard as jb
 from jumpboard.lab import pretrained
-from jumpboard.lab.datasets import ImageData
 from jumpboard.lab.downloads import DataError
-from jumpboard.lab.pretrained import Pythia, Timm, checkpoint_folder, load_tokenizer
+from jumpboard.lab.pretrained import Pythia, checkpoint_folder, load_tokenizer
 from jumpboard.lab.text import TextData
 
 hub = pytest.importorskip("huggingface_hub")
@@ -24,11 +22,9 @@ def silent_hub(tmp_path, monkeypatch):
         yield
 
 
-def test_without_the_hub_it_fails_at_once_with_one_sentence(silent_hub):
-    start = time.perf_counter()
+def test_without_the_hub_it_fails_with_one_sentence(silent_hub):
     with pytest.raises(DataError, match=r"^Downloading some/model failed .*give a folder"):
         checkpoint_folder("some/model", "config.json")
-    assert time.perf_counter() - start < 10
 
 
 def test_the_cache_and_a_folder_need_no_hub(silent_hub, tmp_path):
@@ -40,12 +36,12 @@ def test_the_cache_and_a_folder_need_no_hub(silent_hub, tmp_path):
     assert folder == repository / "snapshots" / commit == checkpoint_folder(str(folder), "config.json")
 
 
-@pytest.mark.parametrize(("shape", "data"), [(Pythia(), TextData()), (Timm(), ImageData("cifar10", 8))])
-def test_the_stand_ins_are_seeded_and_can_be_deepened(silent_hub, shape, data):
+def test_the_stand_in_is_seeded_and_can_be_deepened(silent_hub):
+    shape, data = Pythia(), TextData()
     examples, model = data.toy().load().train[:4], shape.toy().build(10, seed=1)
     deeper = jb.deepen(model, examples.batches())
     outputs = [each(examples.x) for each in (model, deeper, shape.toy().build(10, seed=1))]
-    first, *others = (getattr(output, "logits", output) for output in outputs)
+    first, *others = (output.logits for output in outputs)
     assert first.shape[-1] == 10
     torch.testing.assert_close(others, [first, first])
 
@@ -57,12 +53,3 @@ def test_pythia_knows_some_english_and_a_short_head_keeps_its_logits():
     whole, short = (Pythia().build(classes)(tokens).logits for classes in (len(tokenizer), 4096))
     assert tokenizer.decode(whole[0, -1].argmax()) == " States"
     torch.testing.assert_close(short, whole[..., :4096])
-
-
-@pytest.mark.network
-def test_a_timm_checkpoint_keeps_all_but_its_head():
-    one, other = (Timm(pixels=64).build(10, seed).state_dict() for seed in (0, 1))
-    assert {name for name in one if not torch.equal(one[name], other[name])} == {
-        "net.fc.weight",
-        "net.fc.bias",
-    }

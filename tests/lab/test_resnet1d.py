@@ -2,8 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-import jumpboard as jb
-from jumpboard.lab.resnet1d import ResNet1d, window_block
+from jumpboard.lab.resnet1d import ResNet1d
 
 X = torch.randn(7, 40, generator=torch.Generator().manual_seed(0))
 
@@ -26,16 +25,6 @@ def test_the_stem_is_a_strided_convolution():
 def test_an_answer_ignores_an_even_shift_and_the_other_examples():
     model = ResNet1d(2, 4).build(10).eval()
     torch.testing.assert_close(model(X.roll(6, 1))[:3], model(X[:3]))
-
-
-def test_a_window_block_keeps_the_function_and_sees_three_positions():
-    model = ResNet1d(2, 4).build(10).eval()
-    grown = jb.grow(model, "blocks.0", [(X, torch.arange(7))], block=window_block)
-    torch.testing.assert_close(grown(X), model(X))
-    (block,) = jb.added_blocks(grown).values()
-    z = torch.ones(1, 20, 4)
-    flipped = z.index_fill(1, torch.tensor([0]), -1)  # which leaves the norm as it was
-    assert (block.psi(z) != block.psi(flipped)).any(2)[0].nonzero().flatten().tolist() == [0, 1, 19]
 
 
 @pytest.mark.parametrize(("depth", "width"), [(0, 4), (2, 0), (10**9, 4), (2, 10**6)])

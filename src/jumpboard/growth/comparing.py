@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from torch import nn
 from torch.utils.data import IterableDataset
 from tqdm import tqdm
 
+from jumpboard.arguments import whole_number
 from jumpboard.growth.comparison import Comparison
 from jumpboard.growth.contest import Contest, keeping_finished_runs, means_of, require_seeds
 from jumpboard.growth.fitting import DefaultFit, Fit, epochs, fitted, idleness, require_fit, require_trainable
@@ -95,8 +95,7 @@ def compare(
             f"candidates is a dict of 2 to {MAX_CANDIDATES} named models, the baseline first, such as "
             '{"train on": model, "deeper": lambda seed: deepen(model, train, seed=seed)}.'
         )
-    if isinstance(updates, bool) or not isinstance(updates, Integral) or not 1 <= updates <= MAX_UPDATES:
-        raise ValueError(f"updates must be a whole number from 1 to {MAX_UPDATES:,}; got {updates!r}.")
+    whole_number("updates", updates, 1, MAX_UPDATES)
     require_seeds(seeds)
     if fit is not None:
         require_fit(fit)

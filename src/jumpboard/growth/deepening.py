@@ -1,12 +1,12 @@
 """Give a model more of its own blocks."""
 
 from collections.abc import Iterable
-from numbers import Integral
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from jumpboard.arguments import whole_number
 from jumpboard.growth.blocks import ADDED_MARK
 from jumpboard.growth.candidates import derived_seed
 from jumpboard.growth.huggingface.calling import owner_of, refuse_adapters
@@ -47,8 +47,7 @@ def deepen(
     Later blocks are renumbered, so the `state_dict` loads into your own constructor at the new depth, and a
     Hugging Face model goes through `save_pretrained`.
     """
-    if isinstance(blocks, bool) or not isinstance(blocks, Integral) or not 1 <= blocks <= MAX_BLOCKS:
-        raise ValueError(f"blocks must be a whole number from 1 to {MAX_BLOCKS:,}; got {blocks!r}.")
+    whole_number("blocks", blocks, 1, MAX_BLOCKS)
     if start not in ("identity", "copy"):
         raise ValueError(f'start is "identity" or "copy"; got {start!r}.')
     model = unwrap(model)

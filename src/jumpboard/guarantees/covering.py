@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize_scalar
 
-from jumpboard.guarantees.arguments import (
+from jumpboard.arguments import (
     require_count,
     require_delta,
     require_non_negative,

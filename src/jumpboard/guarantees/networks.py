@@ -10,9 +10,9 @@ import pandas as pd
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from jumpboard.arguments import require_non_negative, require_positive
 from jumpboard.growth.plumbing.batches import map_tensors, read_batches, tensors_in
 from jumpboard.growth.plumbing.modes import evaluation, unwrap
-from jumpboard.guarantees.arguments import require_non_negative, require_positive
 from jumpboard.guarantees.covering import ParameterBall
 from jumpboard.guarantees.layers import Reach, Rules
 from jumpboard.limits import require_size

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from jumpboard.arguments import require_delta, require_positive
 from jumpboard.growth.dependence import (
     SAY_SO,
     Reading,
@@ -21,7 +22,6 @@ from jumpboard.growth.plumbing.answers import answers_of
 from jumpboard.growth.plumbing.losses import LossFn
 from jumpboard.growth.plumbing.modes import unwrap
 from jumpboard.guarantees import lower_limits
-from jumpboard.guarantees.arguments import require_delta, require_positive
 
 ROUNDING = 1e-6  # how far float32 may carry a loss, as a share of its size
 

@@ -6,7 +6,7 @@
 import math
 from dataclasses import dataclass
 
-from jumpboard.guarantees.arguments import (
+from jumpboard.arguments import (
     require_count,
     require_delta,
     require_gain,

@@ -1,27 +1,11 @@
-"""Checks on the numbers that the functions of this package share."""
+"""The ranges of the memory, the rank and the depth."""
 
-import math
-from collections.abc import Sequence
-from numbers import Integral, Rational, Real
+from jumpboard.arguments import real_number, shown, whole_number
 
 MAX_DEPTH = 2**22
 MAX_RANK = 1_000
 MAX_VALUES = 2**30
 MAX_SEED = 2**64 - 1
-
-
-def whole_number(name: str, value: object, least: int, most: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        raise ValueError(f"{name} must be an integer from {least} to {most:,}; got {shown(value)}.")
-    return int(value)
-
-
-def real_number(value: object) -> float:
-    """`value` as a float, or NaN, which fails every comparison, if no float can hold it."""
-    try:
-        return float(value) if isinstance(value, Real) else math.nan
-    except OverflowError:
-        return math.nan
 
 
 def checked_alpha(alpha: object) -> float:
@@ -39,24 +23,3 @@ def checked_rank(q: object) -> int:
 
 def checked_depth(depth: object) -> int:
     return whole_number("depth", depth, 1, MAX_DEPTH)
-
-
-def entries(values: object) -> int:
-    """How many numbers an array or nested sequence holds, found without copying it."""
-    if hasattr(values, "shape"):
-        return math.prod(values.shape)
-    count = 1
-    for _ in range(3):  # one more axis than any call accepts
-        if isinstance(values, range):
-            return count * max(0, -((values.start - values.stop) // values.step))
-        if not isinstance(values, Sequence) or not values:
-            break
-        count, values = count * len(values), values[0]
-    return count * math.prod(getattr(values, "shape", ()))
-
-
-def shown(value: object) -> str:
-    # Python refuses to print an integer of thousands of digits.
-    if isinstance(value, Rational) and max(abs(int(value.numerator)), int(value.denominator)) > 10**30:
-        return "a number of more than 30 digits"
-    return repr(value)

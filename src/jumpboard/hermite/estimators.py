@@ -18,7 +18,7 @@ import torch
 from numpy.typing import NDArray
 from scipy import stats
 
-from jumpboard.hermite.arguments import entries, real_number, shown, whole_number
+from jumpboard.arguments import entries, real_number, shown, whole_number
 from jumpboard.limits import require_size
 
 Array = NDArray[np.float64]

@@ -7,7 +7,8 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from jumpboard.hermite.arguments import MAX_SEED, MAX_VALUES, real_number, shown, whole_number
+from jumpboard.arguments import real_number, shown, whole_number
+from jumpboard.hermite.arguments import MAX_SEED, MAX_VALUES
 from jumpboard.hermite.memory import critical_exponent
 from jumpboard.hermite.sampling import sample
 from jumpboard.limits import require_size

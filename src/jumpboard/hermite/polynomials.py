@@ -11,7 +11,8 @@ import torch
 from scipy.integrate import quad_vec
 from torch import Tensor
 
-from jumpboard.hermite.arguments import checked_rank, whole_number
+from jumpboard.arguments import whole_number
+from jumpboard.hermite.arguments import checked_rank
 
 MAX_DEGREE = 64
 REACH = 24.0  # the Gaussian density leaves nothing beyond it, even against a polynomial of that degree

@@ -8,15 +8,8 @@ import torch
 from scipy.fft import next_fast_len
 from torch import Tensor
 
-from jumpboard.hermite.arguments import (
-    MAX_DEPTH,
-    MAX_SEED,
-    MAX_VALUES,
-    checked_depth,
-    checked_rank,
-    entries,
-    whole_number,
-)
+from jumpboard.arguments import entries, whole_number
+from jumpboard.hermite.arguments import MAX_DEPTH, MAX_SEED, MAX_VALUES, checked_depth, checked_rank
 from jumpboard.hermite.memory import correlation
 from jumpboard.hermite.polynomials import polynomial
 from jumpboard.limits import require_size

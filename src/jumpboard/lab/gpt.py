@@ -13,7 +13,7 @@ MAX_DEPTH = 1024
 
 @dataclass(frozen=True)
 class GPT:
-    """`depth` blocks (`blocks.0`, `blocks.1`, ...) of `width` channels, for windows of up to `context` tokens.
+    """`depth` blocks (`blocks.0`, `blocks.1`, ...) of `width` channels, for up to `context` tokens.
 
     Each attention head has `head_width` of the channels.
     """

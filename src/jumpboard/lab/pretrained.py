@@ -1,8 +1,7 @@
-"""Published checkpoints by name: Pythia language models, and timm's image classifiers."""
+"""Pythia language models and their tokenizers, by name."""
 
 import importlib
-from collections import OrderedDict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -46,30 +45,6 @@ class Pythia:
         return Pythia(STAND_IN)
 
 
-@dataclass(frozen=True)
-class Timm:
-    """One of timm's checkpoints (`net`), behind a layer that enlarges images to `pixels` a side."""
-
-    name: str = "timm/resnet18.a1_in1k"
-    pixels: int = 224
-
-    def build(self, classes: int, seed: int = 0) -> nn.Module:
-        """Its head is new, and drawn from `seed`."""
-        create = _library("timm").create_model
-        with seeded(seed):
-            if self.name == STAND_IN:
-                net = create("resnet18", num_classes=classes, channels=(8, 8, 8, 8))
-            else:
-                weights = {
-                    "file": str(checkpoint_folder(self.name, "model.safetensors") / "model.safetensors")
-                }
-                net = create(Path(self.name).name, True, pretrained_cfg_overlay=weights, num_classes=classes)
-        return nn.Sequential(OrderedDict(resize=nn.Upsample(self.pixels, mode="bilinear"), net=net)).eval()
-
-    def toy(self) -> "Timm":
-        return replace(self, name=STAND_IN, pixels=32)
-
-
 def load_tokenizer(name: str) -> Any:
     library = _library("transformers")
     folder = checkpoint_folder(name, "config.json", "tokenizer.json", "tokenizer_config.json")
@@ -77,7 +52,7 @@ def load_tokenizer(name: str) -> Any:
 
 
 def checkpoint_folder(name: str, *files: str) -> Path:
-    """Where these files of a checkpoint lie: in the folder `name`, or in the hub's cache, fetched if need be."""
+    """Where these files lie: in the folder `name`, or in the hub's cache, fetched if need be."""
     if all((Path(name) / file).is_file() for file in files):
         return Path(name)
     hub = _library("huggingface_hub")
@@ -100,4 +75,4 @@ def _library(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError as error:
-        raise ImportError(f"The pretrained models need {name}: pip install timm transformers") from error
+        raise ImportError(f"The pretrained models need {name}: pip install {name}") from error

@@ -8,10 +8,8 @@ quicker than `nn.Conv1d`. Positions wrap around, as the shapes of MNIST-1D do.
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from jumpboard.growth.blocks import Block, Layout
 from jumpboard.lab.seeding import seeded
 from jumpboard.limits import require_size
 
@@ -88,23 +86,3 @@ class SignalResNet(nn.Module):
         """The logits, from the stream after the last block."""
         normed = self.norm(_rows(z).unsqueeze(0)).squeeze(0)
         return self.head((self.detect.weight @ normed).view(DETECTORS, -1, len(z)).amax(1).T)
-
-
-class WindowFeatures(nn.Module):
-    """ψ(z) = relu(W * z / rms(z) + b) over three positions, with one norm an example."""
-
-    def __init__(self, channels: int, hidden: int) -> None:
-        super().__init__()
-        self.expand = nn.Linear(3 * channels, hidden)
-        nn.init.kaiming_normal_(self.expand.weight, nonlinearity="relu")
-
-    def forward(self, z: Tensor) -> Tensor:
-        z = F.rms_norm(z, z.shape[1:], eps=1e-6)
-        return self.expand(torch.cat([z.roll(1, 1), z, z.roll(-1, 1)], 2)).relu()
-
-
-def window_block(layout: Layout, hidden: int | None = None) -> Block:
-    """A block to insert, which sees three positions as the network's own do, and keeps no statistics."""
-    hidden = layout.channels if hidden is None else hidden
-    require_size("The block", 4 * layout.channels * hidden)
-    return Block(layout, WindowFeatures(layout.channels, hidden), hidden)

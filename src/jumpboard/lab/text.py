@@ -72,7 +72,7 @@ def _unicode(raw: bytes) -> str:
 
 
 def wikitext(split: str, cache: Path | None = None) -> str:
-    """WikiText-2's "train", "valid" or "test" text: from `JUMPBOARD_DATA/wikitext-2`, the cache or the web."""
+    """The "train", "valid" or "test" text: from `JUMPBOARD_DATA/wikitext-2`, the cache or the web."""
     if split not in WIKITEXT_SHA256:
         raise ValueError(f"split must be 'train', 'valid' or 'test', not {split!r}.")
     url = f"{WIKITEXT_URL}/{split}.txt"
@@ -189,7 +189,20 @@ def _wikitext_parts(name: str, cache: Path) -> tuple[str, str, str]:
 def _made_up() -> tuple[str, ...]:
     """Random sentences of a tiny grammar. Each ends with its first word, which rewards looking back."""
     draw = random.Random(0)
-    nouns = ["depth", "width", "time", "data", "loss", "noise", "signal", "error", "margin", "theory", "compute", "luck"]
+    nouns = [
+        "depth",
+        "width",
+        "time",
+        "data",
+        "loss",
+        "noise",
+        "signal",
+        "error",
+        "margin",
+        "theory",
+        "compute",
+        "luck",
+    ]
     verbs = ["beats", "buys", "needs", "hides", "feeds", "costs", "limits", "follows"]
 
     def sentence() -> str:

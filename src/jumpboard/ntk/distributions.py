@@ -11,8 +11,9 @@ import torch.nn.functional as F
 from scipy import special, stats
 from torch import Tensor
 
+from jumpboard.arguments import whole_number
 from jumpboard.limits import MAX_ENTRIES, require_size
-from jumpboard.ntk.inputs import hidden_weights, require_count
+from jumpboard.ntk.inputs import hidden_weights
 from jumpboard.ntk.kernels import blocks
 from jumpboard.ntk.network import generator, output
 
@@ -33,7 +34,7 @@ class NoisyXor:
     dimension: int
 
     def __post_init__(self) -> None:
-        require_count(self.dimension, "dimension", least=2)
+        whole_number("dimension", self.dimension, least=2)
         if self.dimension > MAX_XOR_DIMENSION:
             raise ValueError(
                 f"dimension is too large: the limit is {MAX_XOR_DIMENSION:,}. Use a smaller one."
@@ -90,7 +91,7 @@ class HalfSpace:
     gap: float
 
     def __post_init__(self) -> None:
-        require_count(self.dimension, "dimension", least=2)
+        whole_number("dimension", self.dimension, least=2)
         if not (isinstance(self.gap, numbers.Real) and 0 <= self.gap < 1):
             raise ValueError(f"gap must be at least 0 and below 1; got {self.gap!r}.")
 
@@ -136,6 +137,6 @@ def _xor_points(bits: np.ndarray) -> tuple[Tensor, Tensor]:
 
 
 def _require_sample(count: int, dimension: int) -> None:
-    require_count(count, "count", least=1)
+    whole_number("count", count, least=1)
     if int(count) * int(dimension) > MAX_ENTRIES:
         raise ValueError(f"A sample holds at most {MAX_ENTRIES:,} numbers. Draw several smaller ones.")

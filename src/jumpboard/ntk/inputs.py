@@ -1,15 +1,14 @@
 """The assumptions of the analysis, checked at the door: unit inputs, labels ±1 and an even width."""
 
 import itertools
-import math
-import numbers
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from jumpboard.arguments import entries, whole_number
 from jumpboard.limits import require_size
 
 NORM_TOLERANCE = 1e-4
@@ -18,7 +17,7 @@ MAX_SEEDS = 2**16
 
 def as_tensor(values: Any, name: str) -> Tensor:
     """Finite real numbers from a tensor, an array, a data frame or nested lists, without gradients."""
-    require_size(name, _entries(values))
+    require_size(name, entries(values))
     if not isinstance(values, Tensor):
         try:
             array = np.asarray(values)
@@ -33,15 +32,6 @@ def as_tensor(values: Any, name: str) -> Tensor:
     if not values.isfinite().all():
         raise ValueError(f"{name} holds NaN or infinity. Drop or repair those rows.")
     return values if values.is_floating_point() else values.float()
-
-
-def _entries(values: Any) -> int:
-    """Counted before any copy is made, since a range or a broadcast view can be huge and take no memory."""
-    if hasattr(values, "shape"):
-        return math.prod(values.shape)
-    if isinstance(values, list | tuple) and values:
-        return len(values) * _entries(values[0])
-    return len(values) if isinstance(values, Sized) else 1
 
 
 def seed_list(seeds: Iterable[int]) -> list[int]:
@@ -90,11 +80,6 @@ def hidden_weights(values: Any, dimension: int) -> Tensor:
 
 
 def require_even_width(width: int) -> None:
-    require_count(width, "The width", least=1)
+    whole_number("The width", width, least=1)
     if width % 2:
         raise ValueError(f"Neurons come in pairs, so the width must be even. Use {width + 1}, not {width}.")
-
-
-def require_count(value: Any, name: str, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number, {least} or more; got {value!r}.")

@@ -13,11 +13,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from jumpboard.arguments import whole_number
 from jumpboard.limits import require_size
 from jumpboard.ntk.inputs import (
     as_tensor,
     hidden_weights,
-    require_count,
     require_even_width,
     seed_list,
     signed_labels,
@@ -42,7 +42,7 @@ def paired_start(width: int, dimension: int, seed: int | Iterable[int] = 0) -> T
     most 2²⁸, from at most 65,536 seeds.
     """
     require_even_width(width)
-    require_count(dimension, "dimension", least=1)
+    whole_number("dimension", dimension, least=1)
     seeds = seed_list(seed) if isinstance(seed, Iterable) else [seed]
     require_size("The start (seeds × width × d)", len(seeds) * int(width) * int(dimension))
     halves = np.stack([generator(each, stream=0).standard_normal((width // 2, dimension)) for each in seeds])
@@ -52,7 +52,7 @@ def paired_start(width: int, dimension: int, seed: int | Iterable[int] = 0) -> T
 
 def generator(seed: int, stream: int) -> np.random.Generator:
     """Streams keep a network and a sample independent when they are given the same seed."""
-    require_count(seed, "A seed", least=0)
+    whole_number("A seed", seed, least=0)
     return np.random.default_rng([stream, seed])
 
 
@@ -88,7 +88,7 @@ def descend(
     x = unit_inputs(x)
     y = signed_labels(y, x.shape[:-1])
     weights = hidden_weights(weights, x.shape[-1])
-    require_count(steps, "steps", least=0)
+    whole_number("steps", steps, least=0)
     if steps > MAX_STEPS:
         raise ValueError(f"steps is too large: the limit is {MAX_STEPS:,}. Ask for fewer.")
     if not (isinstance(step, numbers.Real) and 0 < step < math.inf):

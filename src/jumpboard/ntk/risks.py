@@ -10,9 +10,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from jumpboard.arguments import whole_number
 from jumpboard.limits import MAX_ENTRIES, require_size
 from jumpboard.ntk.distributions import HalfSpace, NoisyXor, xor_counts
-from jumpboard.ntk.inputs import require_count, seed_list
+from jumpboard.ntk.inputs import seed_list
 from jumpboard.ntk.network import MAX_STEP, descend, output
 
 CHUNK_STEPS = 64
@@ -52,8 +53,8 @@ def half_space_task(space: HalfSpace, examples: int, seeds: range, test_examples
 
     All the samples together may hold at most 2²⁸ numbers.
     """
-    require_count(examples, "examples", least=1)
-    require_count(test_examples, "test_examples", least=1)
+    whole_number("examples", examples, least=1)
+    whole_number("test_examples", test_examples, least=1)
     listed = _sample_seeds(seeds, int(test_examples) + int(examples), space.dimension)
     x, y = zip(*(space.sample(test_examples + examples, seed) for seed in listed), strict=True)
     is_test = (torch.arange(test_examples + examples) < test_examples).double()
@@ -62,7 +63,7 @@ def half_space_task(space: HalfSpace, examples: int, seeds: range, test_examples
 
 def _sample_seeds(seeds: range, examples: int, dimension: int) -> list[int]:
     listed = seed_list(seeds)
-    require_count(examples, "examples", least=1)
+    whole_number("examples", examples, least=1)
     require_size("The data (seeds × examples × d)", len(listed) * int(examples) * int(dimension))
     return listed
 
@@ -76,7 +77,7 @@ def trajectory_risks(
     the average of R_train. "each" holds every R(W_t), t < T. `between` is called every few steps.
     Runs × steps may be at most 2²⁸, and the limits of `descend` apply.
     """
-    require_count(steps, "steps", least=1)
+    whole_number("steps", steps, least=1)
     y = task.y.to(start)
     train, test = ((shares / shares.sum(-1, keepdim=True)).to(start) for shares in (task.train, task.test))
 

@@ -1,6 +1,8 @@
 """What differs when a person runs a notebook: a progress bar, and solutions that stay folded."""
 
 import base64
+import re
+import sys
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -19,8 +21,8 @@ def is_attended() -> bool:
 
 
 def progress(items: Iterable[Item], label: str = "") -> Iterable[Item]:
-    """`items`, with a progress bar if a person is waiting for them."""
-    return tqdm(items, label, leave=False) if is_attended() else items
+    """`items`, with a progress bar if a person is waiting for them. Jupyter would colour stderr red."""
+    return tqdm(items, label, leave=False, file=sys.stdout) if is_attended() else items
 
 
 def solution(line: str, cell: str) -> None:
@@ -38,7 +40,8 @@ def solution(line: str, cell: str) -> None:
 
 def _folded(captured: CapturedIO) -> str:
     """Markdown, since a widget would be dead once the notebook is reopened."""
-    parts = [f"```text\n{captured.stdout.rstrip()}\n```"] * bool(captured.stdout)
+    printed = re.sub(r".*\r", "", captured.stdout).rstrip()  # without progress bars
+    parts = [f"```text\n{printed}\n```"] * bool(printed)
     for output in captured.outputs:
         if "image/png" in output.data:
             parts.append(

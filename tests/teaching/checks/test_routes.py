@@ -23,7 +23,6 @@ def tail(least, tosses):
 
 
 def test_right_answers_pass():
-    routes.slack(lambda k, delta, b: b * math.sqrt(-2 * math.log(delta) / k))
     routes.examples_to_certify(planner())
     routes.mcnemar(lambda mended, broken: tail(mended, mended + broken))
 
@@ -31,13 +30,11 @@ def test_right_answers_pass():
 @pytest.mark.parametrize(
     ("checker", "answer", "hint"),
     [
-        (routes.slack, lambda k, delta, b: b * math.sqrt(-math.log(delta) / (2 * k)), "length 2B"),
-        (routes.slack, lambda k, delta, b: b * math.sqrt(2 * math.log(2 / delta) / k), "one tail"),
-        (routes.slack, lambda k, delta, b: math.sqrt(-2 * math.log(delta) / k), "B = 3"),
-        (routes.slack, lambda *_: None, "`return` missing"),
-        (routes.slack, lambda *_: -0.1, "positive number"),
-        (routes.slack, lambda *_: [0.1, 0.2], "one finite number"),
+        (routes.mcnemar, lambda *_: None, "`return` missing"),
+        (routes.mcnemar, lambda *_: [0.1, 0.2], "one finite number"),
         (routes.examples_to_certify, lambda *_: math.inf, "one finite number"),
+        (routes.examples_to_certify, lambda *_: math.nan, "returned NaN"),
+        (routes.mcnemar, lambda *_: math.nan, "returned NaN"),
         (routes.mcnemar, lambda mended, broken: tail(mended + 1, mended + broken), "seen too"),
         (routes.mcnemar, lambda mended, broken: 2 * tail(mended, mended + broken), "one tail"),
         (routes.mcnemar, lambda mended, broken: tail(broken, mended + broken), "fair coin"),

@@ -38,10 +38,9 @@ def guard_saving(model: nn.Module, site: str) -> None:
 def refuse_saving(*_: Any, **__: Any) -> None:
     """It stands in for `save_pretrained`. Pickles refer to it, so its path is a stored format."""
     raise ValueError(
-        "This model has a generic block that its class cannot hold, so from_pretrained would drop it. Save "
-        "it "
-        'with torch.save(model, path), and give a Trainer save_strategy="no". Or start from jumpboard.deepen('
-        'model, batches, start="copy"), whose result is an ordinary model.'
+        "This model has a generic block that its class cannot hold, so from_pretrained would drop it. "
+        'Save it with torch.save(model, path), and give a Trainer save_strategy="no". Or start from '
+        'jumpboard.deepen(model, batches, start="copy"), whose result is an ordinary model.'
     )
 
 

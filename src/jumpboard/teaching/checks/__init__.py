@@ -82,9 +82,14 @@ def _numbers(value: Any) -> np.ndarray:
     if isinstance(value, torch.Tensor):
         value = value.detach().cpu()
     try:
-        return np.asarray(value.tolist() if hasattr(value, "tolist") else value, dtype=float)
+        numbers = np.asarray(value.tolist() if hasattr(value, "tolist") else value, dtype=float)
     except (TypeError, ValueError, RuntimeError) as error:
         raise WrongAnswer(f"Expected numbers, and your function returned {type(value).__name__}.") from error
+    expect(
+        not np.isnan(numbers).any(),
+        "Your function returned NaN. Look for 0/0, ∞ − ∞, or the root or logarithm of a negative number.",
+    )
+    return numbers
 
 
 def _checker(exercise: str) -> Callable[[Callable[..., Any]], None]:

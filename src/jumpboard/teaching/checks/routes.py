@@ -9,19 +9,6 @@ from scipy import stats
 from jumpboard.teaching.checks import close, expect, expect_close
 
 
-def slack(answer: Callable[[int, float, float], float]) -> None:
-    for count, chance, bound in [(1000, 0.05, 1.0), (400, 0.01, 3.0)]:
-        result = _one_number(answer(count, chance, bound))
-        expect(result > 0, "Return the slack t, a positive number.")
-        spent = math.exp(-count * result * result / (2 * bound**2))
-        expect(
-            not close(spent, chance**0.25),
-            "A difference of two losses lies in an interval of length 2B, not B.",
-        )
-        expect(not close(spent, chance / 2), "Only one tail can hurt, so there is no need to halve δ.")
-        expect(close(spent, chance), f"With K = {count} and B = {bound:g}, exp(−Kt²/(2B²)) should equal δ.")
-
-
 def examples_to_certify(answer: Callable[[float, float], int]) -> None:
     for gain, disagreement in [(0.01, 0.02), (0.002, 0.05), (0.2, 0.3)]:
         count = _one_number(answer(gain, disagreement))
