@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 from torch.nn import functional
 
-from jumpboard.growth.trials import lead_interval
+from jumpboard.growth.contest import lead_interval
 from jumpboard.teaching import check
 from jumpboard.teaching.checks import WrongAnswer
 
