@@ -6,13 +6,13 @@ expression for each "Change this and rerun", which must be true after the change
 
 import re
 import shutil
-import subprocess
-import sys
 import tomllib
 from dataclasses import replace
 from pathlib import Path
 
+import matplotlib
 import pytest
+import torch
 from nbformat import v4
 
 from jumpboard.lab import chapters
@@ -69,7 +69,7 @@ def test_each_prompt_keeps_its_promise(name):
 
     def program(changes, expected):
         """The visible cells, with each promise checked where its prompt stands."""
-        lines = ["import matplotlib; matplotlib.use('Agg')"]
+        lines = []
         for at, cell in enumerate(cells[: max(place for place, _, _ in expected) + 1]):
             is_shown = has_tag(cell, "setup") or not has_tag(cell, "work", *notebooks.FOLDED_TAGS)
             lines += [cell.source] * (cell.cell_type == "code" and is_shown)
@@ -83,8 +83,8 @@ def test_each_prompt_keeps_its_promise(name):
     programs = [program(changes, [(at, promise, True)]) for (at, changes), promise in pairs]
     programs += [program([], [(at, promise, False) for (at, _), promise in pairs])] if pairs else []
     for code in programs:
-        done = subprocess.run([sys.executable, "-X", "utf8", "-"], input=code.encode(), capture_output=True)
-        assert done.returncode == 0, done.stderr.decode()[-2000:]
+        with torch.random.fork_rng(), matplotlib.rc_context():
+            exec(code, {"__name__": "__main__"})
 
 
 @pytest.mark.parametrize(

@@ -64,5 +64,5 @@ def test_bad_sequences_are_refused(estimator):
             estimator(bad)
     with pytest.raises(ValueError, match="level"):
         estimator(z, level=95)
-    with pytest.raises(ValueError, match="integer from 1"):
+    with pytest.raises(ValueError, match="whole number from 1"):
         estimator(z, 9)
