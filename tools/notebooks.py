@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import nbformat
+import yaml
 from nbformat import NotebookNode
 
 from tools import BOOK, ROOT
@@ -118,7 +119,7 @@ def papermill(
         command = [sys.executable, "-m", "papermill", str(source), str(target), "--cwd", folder]
         command += ["--kernel", "python3", "--no-request-save-on-cell-execute"]
         if parameters:
-            command += ["--parameters_yaml", json.dumps(parameters)]
+            command += ["--parameters_yaml", yaml.safe_dump(parameters)]
         environment = os.environ | (ONE_THREAD if quiet else {})
         environment |= {"JUMPBOARD_RESULTS": str(results)} if results else {}
         done = subprocess.run(command, env=environment, capture_output=quiet, text=True, errors="replace")
