@@ -11,7 +11,12 @@ def formula(passes=6, head=256, attention=2):
 
 @pytest.mark.parametrize(
     ("slip", "hint"),
-    [({"passes": 2}, "forward pass"), ({"passes": 3}, "two FLOPs"), ({"head": 0}, "head is"), ({"attention": 0}, "attention")],
+    [
+        ({"passes": 2}, "forward pass"),
+        ({"passes": 3}, "two FLOPs"),
+        ({"head": 0}, "head is"),
+        ({"attention": 0}, "attention"),
+    ],
 )
 def test_the_checker_passes_the_closed_form_and_explains_a_slip(slip, hint):
     deeper_wider_longer.update_flops(formula())

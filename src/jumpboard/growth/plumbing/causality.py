@@ -33,10 +33,11 @@ def _channels_seen(trace: Trace, x: Tensor) -> Iterator[int]:
     output, places = trace.predictions[0], x.shape[2:]
     if output.shape[output.ndim - len(places) :] != places or output.numel() % x.numel():
         return
-    count, middle = output.numel() // x[:, 0].numel(), tuple(side // 2 for side in places)
+    count = output.numel() // x[:, 0].numel()
+    middle: Any = tuple(side // 2 for side in places)
     for channel in sorted({*range(min(count, 3)), count // 3, count // 2, count - 1}):
         weights = torch.zeros_like(output).reshape(len(x), count, *places)
-        weights[:, channel, *middle] = 1  # type: ignore[index]
+        weights[:, channel, *middle] = 1
         for gradient in _gradients(trace, output, weights.view(output.shape), x):
             yield int(gradient[:, :, *middle].any(0).sum())
 
