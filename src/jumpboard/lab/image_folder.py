@@ -58,8 +58,8 @@ def load_image_folder(
     """Load `folder/CLASS/**/IMAGE` in a fixed shuffled order; with `count`, only the first so many.
 
     torchvision finds the files and numbers the classes, alphabetically. A subfolder without images keeps its
-    number, so that the splits of a data set agree. In a deep grey image, white has all its `bits` set. By default
-    that is 16 bits, and an image so dark that it may have 12 or fewer is refused. The tensors may take up to
+    number, so that the splits of a data set agree. In a deep grey image, white has all its `bits` set. The
+    default is 16, and an image so dark that it may have 12 or fewer is refused. The tensors may take up to
     4 GiB. Each image is turned upright and made RGB, on white where it is transparent. It is then scaled,
     cropped to a centred square of side `size` and normalised as for ImageNet, or else given to the model's
     own `transform`.
