@@ -1,9 +1,10 @@
 """What `trial` and `compare` cost beyond the training that they are given."""
 
 import contextlib
-import copy
 import io
+import time
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,21 +13,49 @@ from torch import nn
 from transformers import GPT2Config, GPT2LMHeadModel
 
 import jumpboard as jb
-from benchmarks.timing import Race
-from jumpboard.growth.plumbing.flops import training_flops
 from jumpboard.lab.gpt import GPT
 from jumpboard.lab.text import token_loss
 
 
-def fit(model: nn.Module, batches: Sequence[Any], seed: int) -> None:
-    adam = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
-    for x, y in batches:
-        adam.zero_grad()
-        token_loss(model(x), y).mean().backward()
-        adam.step()
+class TimedFit:
+    """Adam, with a clock that stands still while the package's hooks run."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0
+
+    def _tick(self, sign: int, *_: object) -> None:
+        if torch.is_grad_enabled():  # a hook may itself call the model, without gradients
+            self.seconds += sign * time.process_time()
+
+    def __call__(self, model: nn.Module, batches: Sequence[Any], seed: int) -> None:
+        start, stop = partial(self._tick, -1), partial(self._tick, 1)
+        with model.register_forward_pre_hook(stop, prepend=True), model.register_forward_pre_hook(start):
+            start()
+            adam = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
+            for x, y in batches:
+                adam.zero_grad()
+                token_loss(model(x), y).mean().backward()
+                adam.step()
+            stop()
 
 
-OPTIONS: dict[str, Any] = {"fit": fit, "loss_fn": token_loss, "seeds": 2}
+@dataclass(frozen=True)
+class Overhead:
+    """The fits are timed inside the call. Two separate runs vary by more than the call adds."""
+
+    task: str
+    name: str
+    call: Callable[..., object]
+
+    def seconds(self, rounds: int) -> dict[str, list[float]]:
+        times: dict[str, list[float]] = {"its fits": [], self.name: []}
+        for _ in range(rounds):
+            fit, start = TimedFit(), time.process_time()
+            with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+                self.call(fit=fit)
+            times[self.name].append(time.process_time() - start)
+            times["its fits"].append(fit.seconds)
+        return times
 
 
 def windows(count: int) -> list[Any]:
@@ -34,45 +63,24 @@ def windows(count: int) -> list[Any]:
     return [(part[:, :-1], part[:, 1:]) for part in torch.randint(256, (16 * count, 33)).split(16)]
 
 
-def quietly(call: Callable[[], object]) -> Callable[[], object]:
-    def run() -> object:
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            return call()
-
-    return run
-
-
-def fits(jobs: Sequence[tuple[nn.Module, Sequence[Any]]]) -> None:
-    for model, batches in jobs:
-        fit(copy.deepcopy(model), batches, 0)
-
-
-def comparing(updates: int, judged: int) -> Race:
+def comparing(updates: int, judged: int) -> Overhead:
     train, sets = windows(updates), (windows(judged), windows(judged))
     small = GPT(1, 32, context=32).build()
-    deeper = jb.deepen(small, train, 3)
-    costs = [training_flops(model, train[0][:1], {}) for model in (small, deeper)]
-    jobs = [(small, train), (deeper, train[: round(updates * costs[0] / costs[1])])]
-    call = partial(jb.compare, {"a": small, "b": deeper}, train, *sets, updates=updates, **OPTIONS)
-    return Race(
-        f"GPTs of 1 and 4 blocks, {updates:,} updates, two seeds",
-        {"the four fits": partial(fits, 2 * jobs), "`compare`": quietly(call)},
-    )
+    call = partial(jb.compare, {"a": small, "b": jb.deepen(small, train, 3)}, train, *sets, updates=updates)
+    return Overhead(f"GPTs of 1 and 4 blocks, {updates:,} updates, three seeds", "`compare`", call)
 
 
-def trying(layers: int, width: int, updates: int, judged: int) -> Race:
+def trying(layers: int, width: int, updates: int, judged: int) -> Overhead:
     train, sets = windows(updates), (windows(judged), windows(judged))
     tokens = {"vocab_size": 256, "bos_token_id": 0, "eos_token_id": 0}
     model = GPT2LMHeadModel(GPT2Config(n_embd=width, n_layer=layers, n_head=4, use_cache=False, **tokens))
-    jobs = [(each, train) for each in (model, model, jb.deepen(model, train))]
-    call = partial(jb.trial, model, train, *sets, **OPTIONS)
-    return Race(
-        f"GPT-2 of {layers} layers and width {width}, fits of {updates} updates, two seeds",
-        {"the six fits": partial(fits, 2 * jobs), "`trial`": quietly(call)},
+    call = partial(jb.trial, model, train, *sets, loss_fn=token_loss, seeds=2)
+    return Overhead(
+        f"GPT-2 of {layers} layers and width {width}, six fits of {updates} updates", "`trial`", call
     )
 
 
-def races(device: str, toy: bool) -> Iterator[Race]:
+def races(device: str, toy: bool) -> Iterator[Overhead]:
     if toy:
         yield from (comparing(6, 2), trying(1, 8, 2, 2))
     else:

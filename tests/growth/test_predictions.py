@@ -67,8 +67,8 @@ def test_the_users_loss_shows_which_tensor_is_meant():
     def loss_fn(output, y):
         return cross_entropy(output["scores"][0], y)
 
-    assert refit_temperature(model, DATA, loss_fn) == pytest.approx(
-        refit_temperature(plain, DATA, None), 1e-2
+    assert refit_temperature(model, DATA, loss_fn).temperature == pytest.approx(
+        refit_temperature(plain, DATA, None).temperature, 1e-2
     )
     assert (
         jb.certify(model, model, DATA, loss_fn=loss_fn).old_accuracy

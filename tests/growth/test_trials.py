@@ -222,7 +222,7 @@ def test_a_temperature_is_fitted_to_logits_and_to_nothing_else():
         lambda z, y: functional.binary_cross_entropy_with_logits(z, y, reduction="none"),
     )
     for data, loss_fn in ([(logits, 1 - y.long())], None), ([(logits, 1 - y.long())], brier), logistic:
-        assert refit_temperature(identity, data, loss_fn) == pytest.approx(3, rel=0.15)
+        assert refit_temperature(identity, data, loss_fn).temperature == pytest.approx(3, rel=0.15)
     assert (
         refit_temperature(identity, [(logits.log_softmax(1), y.long())], nn.NLLLoss(reduction="none")) is None
     )

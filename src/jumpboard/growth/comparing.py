@@ -26,7 +26,7 @@ from jumpboard.growth.plumbing.modes import evaluation, private_randomness, unwr
 MAX_CANDIDATES, MAX_UPDATES = 100, 10**8
 PRICED_BATCHES = 32
 TOLERANCE = 0.05  # between shares that count as equal, besides what whole batches of chance sizes explain
-CURVE_POINTS, CURVE_COST = 8, 0.02  # as a share of a run
+CURVE_POINTS, CURVE_COST = 8, 0.01  # as a share of a run
 
 
 @dataclass

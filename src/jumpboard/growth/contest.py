@@ -21,7 +21,7 @@ from jumpboard.growth.plumbing.losses import LossFn, NonFiniteLossError, mean_lo
 from jumpboard.growth.plumbing.modes import evaluation, private_randomness
 from jumpboard.growth.plumbing.sketches import sketch
 from jumpboard.growth.plumbing.storing import Frozen, rereadable
-from jumpboard.growth.temperature import fold_temperature, refit_temperature
+from jumpboard.growth.temperature import Refit, fold_temperature, refit_temperature
 
 MAX_SEEDS = 100
 INSPECTED_EXAMPLES = 200_000  # of the training set, which may have no end
@@ -137,9 +137,11 @@ class Contest:
     ) -> None:
         """Score `model`, begun at the time `start`. Its temperature is folded into it, if that can be."""
         try:
-            temperature = (refit_temperature(model, self.held_out, self.loss_fn) if refit else None) or 1.0
+            found = refit_temperature(model, self.held_out, self.loss_fn) if refit else None
+            temperature, as_it_was, refitted = found or Refit(1.0)
             is_folded = temperature == 1 or fold_temperature(model, temperature, self.held_out, self.loss_fn)
-            held_out_loss = mean_loss(model, self.held_out, self.loss_fn)
+            if (held_out_loss := refitted if is_folded else as_it_was) is None:
+                held_out_loss = mean_loss(model, self.held_out, self.loss_fn)
             tested = answers_of([model], self.test, self.loss_fn, temperature=1 if is_folded else temperature)
         except NonFiniteLossError as error:
             raise ValueError(

@@ -1,10 +1,11 @@
 """Refit one temperature on a model's logits: the cheapest remedy that a new block has to beat."""
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from scipy.optimize import minimize_scalar
@@ -15,28 +16,48 @@ from jumpboard.growth.plumbing.batches import Batch, read_pieces
 from jumpboard.growth.plumbing.losses import LossFn, Scored, call, score
 from jumpboard.growth.plumbing.modes import evaluation
 
-RANGE = (0.01, 100.0)
+LEAST, MOST = 0.01, 100.0
 STORED_LOGITS = 2**24  # a language model's would not all fit, and one number needs few
 STORED_LABELS = 2000  # but at least so many
 
 
+class Refit(NamedTuple):
+    """The mean loss before and after. Both are None if only a part of the examples was read."""
+
+    temperature: float
+    loss: float | None = None
+    refitted_loss: float | None = None
+
+
 def best_temperature(loss_at: Callable[[float], float]) -> float:
-    """The T in [0.01, 100] at which `loss_at` is least, to a part in a thousand or better."""
+    """The T in [0.01, 100] at which `loss_at` is least, to a part in a hundred or better."""
+    loss_at = functools.cache(loss_at)
     if not math.isfinite(usual := loss_at(1.0)):
         return 1.0
 
-    def finite_loss(log_temperature: float) -> float:
-        loss = loss_at(math.exp(log_temperature))
-        return loss if math.isfinite(loss) else usual + (1 + abs(usual)) * (1 + abs(log_temperature))
+    def finite_loss(sharpness: float) -> float:  # cross-entropy is convex in 1/T
+        inside = min(max(sharpness, LEAST), MOST)
+        loss = loss_at(1 / inside)
+        if not math.isfinite(loss):
+            loss = usual + (1 + abs(usual)) * (1 + abs(math.log(inside)))
+        return loss + abs(sharpness - inside)
 
-    bounds = [math.log(end) for end in RANGE]
-    found = minimize_scalar(finite_loss, bounds=bounds, method="bounded", options={"xatol": 1e-3})
-    return math.exp(found.x) if found.fun < usual else 1.0
+    # Each value costs a pass over the logits, so the search starts where most models end.
+    found = minimize_scalar(finite_loss, bracket=(1.0, 0.9), options={"xtol": 5e-3})
+    return 1 / min(max(float(found.x), LEAST), MOST) if found.fun < usual else 1.0
 
 
-def refit_temperature(model: nn.Module, batches: Iterable[Any], loss_fn: LossFn | None) -> float | None:
+def refit_temperature(model: nn.Module, batches: Iterable[Any], loss_fn: LossFn | None) -> Refit | None:
     """The temperature that suits `batches`, or None if the model's outputs are not logits."""
     stored, entries, labels = list[Scored](), 0, 0
+
+    @functools.cache
+    def total(temperature: float) -> float:
+        losses = (
+            each.changed(lambda x: x / temperature) if temperature != 1 else each.losses for each in stored
+        )
+        return sum(each.cpu().double().sum().item() for each in losses)
+
     with evaluation(model):
         for batch in read_pieces(batches, model):
             scored = score(model, batch, call(model, batch), loss_fn)
@@ -45,8 +66,10 @@ def refit_temperature(model: nn.Module, batches: Iterable[Any], loss_fn: LossFn 
             stored.append(scored)
             entries, labels = entries + scored.output.numel(), labels + int(scored.labels.sum())
             if entries > STORED_LOGITS and labels > STORED_LABELS:
-                break
-        return best_temperature(lambda t: sum(each.changed(lambda x: x / t).sum().item() for each in stored))
+                return Refit(best_temperature(total))
+        temperature = best_temperature(total)
+        count = sum(int(each.labels.count_nonzero()) for each in stored)
+        return Refit(temperature, total(1.0) / count, total(temperature) / count)
 
 
 def _are_logits(scored: Scored, batch: Batch, loss_fn: LossFn | None) -> bool:

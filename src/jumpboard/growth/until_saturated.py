@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +9,7 @@ import pandas as pd
 from scipy import special
 from torch import Tensor, nn
 
+from jumpboard.arguments import whole_number
 from jumpboard.growth.blocks import BlockFactory
 from jumpboard.growth.candidates import derived_seed
 from jumpboard.growth.contest import inspect_training_set
@@ -81,8 +81,7 @@ def grow_until_saturated(
     with probability at most 6% over the whole run. A small share can miss a weak signal, and the result's
     `outcome` then says so. `groups` labels the held-out examples, as in `probe`.
     """
-    if not isinstance(max_blocks, Integral) or max_blocks < 1:
-        raise ValueError(f"max_blocks must be a whole number, at least 1; got {max_blocks!r}.")
+    whole_number("max_blocks", max_blocks, 1)
     require_fit(fit)
     require_fixed_order(held_out, groups)
     if held_out is batches:
