@@ -66,6 +66,15 @@ def test_every_record_of_the_book_belongs_to_a_plan():
     assert set(book_store().glob("*/*.json")) == planned
 
 
+@pytest.mark.parametrize("scale", ["laptop", "gpu"])
+def test_the_resnets_that_one_chapter_probes_are_those_that_the_next_scores(scale):
+    probed, scored = (
+        {(run.model, run.data, run.recipe, run.seed) for run in getattr(EXPERIMENTS[name][1], scale)}
+        for name in ("sufficiency-images", "scaling-scaling")
+    )
+    assert probed and probed <= scored
+
+
 def test_twenty_minutes_of_a_gpu_are_planned_to_give_every_experiment_a_first_figure():
     first = {name: [run for run in each.gpu if run.is_first] for name, (_, each) in EXPERIMENTS.items()}
     assert all(first.values())
