@@ -167,8 +167,8 @@ def _obstacle(contest: Contest) -> str:
     decay = min(second / first.gain, SLOWEST_DECAY) if first.gain > 0 else 0.5
     if not over_longer.low > 0 or over_longer.gain < second * decay / (1 - decay):
         return (
-            f"Train on first: the block leads equal training by {lead}, but twice as much by only "
-            f"{over_longer}, and the second fit still gained {second:.2g}."
+            f"Train on first: the block's lead is {lead} over equal training, but only {over_longer} over "
+            f"twice the training, and the second fit still gained {second:.2g}."
         )
     return ""
 
